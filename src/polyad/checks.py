@@ -1,0 +1,69 @@
+"""Checks of arguments, with messages that name the argument."""
+
+import math
+import numbers
+import os
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+def whole_number(name: str, value: object, minimum: int, maximum: int | None = None) -> int:
+    """Return `value` as an int, if it is a whole number within the bounds."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} must be a whole number, not {value!r}")
+    number = int(value)
+    if number < minimum:
+        raise ValueError(f"{name} must be at least {minimum}, not {number}")
+    if maximum is not None and number > maximum:
+        raise ValueError(f"{name} must be at most {maximum:,}, not {number:,}")
+    return number
+
+
+def real_number(name: str, value: object, interval: str = "[0, inf)") -> float:
+    """Return `value` as a float, if it lies in an interval written like ``"(0, 1]"``."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, not {value!r}")
+    number = float(value)
+    low, high = map(float, interval[1:-1].split(","))
+    above = number >= low if interval[0] == "[" else number > low
+    below = number <= high if interval[-1] == "]" else number < high
+    if not (above and below):
+        raise ValueError(f"{name} must lie in {interval}, not {number:g}")
+    return number
+
+
+def one_of(name: str, value: object, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
+
+
+def pair(name: str, value: object, meaning: str) -> tuple[object, object]:
+    if not isinstance(value, tuple | list) or len(value) != 2:
+        raise TypeError(f"{name} must be a pair {meaning}, not {value!r}")
+    return value[0], value[1]
+
+
+def real_array(name: str, value: object) -> NDArray[Any]:
+    """View `value` as an array of real numbers, without copying it."""
+    if isinstance(value, np.ma.MaskedArray) and value.mask.any():
+        raise ValueError(f"{name} has masked entries; missing entries are not supported")
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise ValueError(f"{name} must be a rectangular array of numbers") from None
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"{name} must hold real numbers, not {array.dtype.name}")
+    return array
+
+
+def fits_in_memory(what: str, size: float) -> None:
+    """Refuse work that needs `size` bytes, more than the machine has."""
+    known = hasattr(os, "sysconf")
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if known else math.inf
+    if size > memory:
+        raise ValueError(
+            f"{what} needs {size / 1e9:,.1f} GB of memory; this machine has {memory / 1e9:,.1f} GB"
+        )

@@ -1,0 +1,150 @@
+"""A sparse tensor in coordinate form."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from polyad import checks
+from polyad.tensor.mode import Mode, checked_coords, checked_shape, modes_for
+
+
+@dataclass(frozen=True, init=False, eq=False)
+class SparseTensor:
+    """The nonzero cells of a tensor with named, labelled modes.
+
+    The cells are copied, sorted by their coordinates and made read-only. Duplicates are
+    summed and zeros dropped.
+
+    Parameters
+    ----------
+    coords
+        Indices from 0, one row per cell.
+    values
+        One finite number per cell.
+    shape
+        The size of each mode.
+    modes
+        A name or a `Mode` for each mode. By default ``mode0``, ``mode1``, ..., labelled by index.
+
+    Examples
+    --------
+    >>> X = SparseTensor([[0, 1], [0, 1], [2, 0]], [1, 3, 5], shape=(3, 2))
+    >>> X.values
+    array([4., 5.])
+    """
+
+    coords: NDArray[np.int32]
+    values: NDArray[np.float64]
+    shape: tuple[int, ...]
+    modes: tuple[Mode, ...]
+
+    def __init__(
+        self,
+        coords: ArrayLike,
+        values: ArrayLike,
+        shape: Iterable[int],
+        modes: Sequence[Mode | str] | None = None,
+    ) -> None:
+        sizes = checked_shape(shape)
+        object.__setattr__(self, "shape", sizes)
+        object.__setattr__(self, "modes", modes_for(sizes, modes))
+        indices = checked_coords(coords, sizes)
+        cells, counts = _distinct_cells(indices, _checked_values(values, indices), sizes)
+        for name, array in ("coords", cells), ("values", counts):
+            array.setflags(write=False)
+            object.__setattr__(self, name, array)
+
+    @classmethod
+    def from_dense(cls, array: ArrayLike, modes: Sequence[Mode | str] | None = None) -> Self:
+        """Keep the nonzero cells of a dense array."""
+        dense = checks.real_array("a dense tensor", array)
+        shape = checked_shape(dense.shape)
+        nonzero = dense != 0
+        return cls(np.argwhere(nonzero), dense[nonzero], shape, modes)
+
+    def to_dense(self) -> NDArray[np.float64]:
+        checks.fits_in_memory(f"a dense tensor of shape {self.shape}", 8 * self.cells)
+        dense = np.zeros(self.shape)
+        dense[tuple(self.coords.T)] = self.values
+        return dense
+
+    @property
+    def order(self) -> int:
+        return len(self.shape)
+
+    @property
+    def nnz(self) -> int:
+        return len(self.values)
+
+    @property
+    def cells(self) -> int:
+        """The number of cells, zeros included. It may exceed any fixed-width integer."""
+        return math.prod(self.shape)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Unpickled arrays are writable; going through the constructor locks them again.
+        return type(self), (self.coords, self.values, self.shape, self.modes)
+
+    def __repr__(self) -> str:
+        axes = " x ".join(f"{mode.name} {len(mode):,}" for mode in self.modes)
+        return f"SparseTensor({axes}; {self.nnz:,} nonzeros; total {self.values.sum():,.10g})"
+
+
+def _checked_values(values: ArrayLike, coords: NDArray[Any]) -> NDArray[np.float64]:
+    array = checks.real_array("values", values)
+    if array.shape not in {(len(coords),), (len(coords), 1)}:
+        raise ValueError(
+            f"values must hold one number for each of the {len(coords)} rows of coords, "
+            f"not shape {array.shape}"
+        )
+    flat = array.reshape(-1).astype(np.float64, copy=False)
+    if not (finite := np.isfinite(flat)).all():
+        row = np.argmin(finite)
+        kind = "NaN" if np.isnan(flat[row]) else f"infinite ({flat[row]})"
+        raise ValueError(f"the value at {tuple(coords[row].tolist())} is {kind}")
+    return flat
+
+
+def _distinct_cells(
+    coords: NDArray[Any], values: NDArray[np.float64], shape: tuple[int, ...]
+) -> tuple[NDArray[np.int32], NDArray[np.float64]]:
+    """Sort the cells, sum duplicates and drop zeros, with few arrays alive at once."""
+    keys = _sort_keys(coords, shape)
+    if (keys[1:] > keys[:-1]).all():
+        del keys
+        coords, values = np.array(coords, np.int32, order="C"), values.copy()
+    else:
+        order = np.argsort(keys, kind="stable")
+        keys = keys[order]
+        is_first = np.concatenate([[True], keys[1:] != keys[:-1]])
+        del keys
+        values = values[order]
+        if not is_first.all():
+            values = np.add.reduceat(values, np.flatnonzero(is_first))
+            order = order[is_first]
+        distinct = np.empty((len(order), len(shape)), np.int32)
+        for axis in range(len(shape)):
+            distinct[:, axis] = coords[:, axis].astype(np.int32)[order]
+        coords = distinct
+    if not values.all():
+        coords, values = coords[values != 0], values[values != 0]
+    return coords, values
+
+
+def _sort_keys(coords: NDArray[Any], shape: tuple[int, ...]) -> NDArray[np.int64]:
+    """One integer per row of `coords` that sorts as the row does."""
+    keys = np.zeros(len(coords), np.int64)
+    span = 1
+    for axis, size in enumerate(shape):
+        if span * size >= 2**63:
+            # Ranks sort as the keys do, and leave room for the remaining modes.
+            seen, ranks = np.unique(keys, return_inverse=True)
+            keys, span = ranks.astype(np.int64), len(seen)
+        keys *= size
+        keys += coords[:, axis]
+        span *= size
+    return keys
