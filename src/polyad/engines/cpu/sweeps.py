@@ -1,0 +1,77 @@
+"""MU iterations on the CPU: buffers, and the choice of precision."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from polyad.engines.cpu import objective
+from polyad.engines.cpu.store import Store
+from polyad.engines.cpu.team import Team
+from polyad.engines.protocol import Iterate
+from polyad.kernels import lanes, likelihood, ratios
+from polyad.kernels.multiplicative import Ledger, Settings, sweep
+from polyad.kernels.packed import Packed, aligned_empty, pack, padded
+from polyad.kernels.threads import Seat
+from polyad.tensor import Model
+
+# Single precision resolves the KKT measure to about 1e-6.
+_LEAST_SINGLE_KKT = 1e-5
+
+
+def sweeps(store: Store, team: Team, model: Model, settings: Settings) -> Iterator[Iterate]:
+    """Iterate in single precision, and in double once that overflows or is too coarse."""
+    last = None
+    for iterate in _sweeps_in(np.float32, store, team, model, settings):
+        if iterate.objective == math.inf:
+            break
+        yield (last := iterate)
+        if iterate.kkt < _LEAST_SINGLE_KKT and settings.tol < _LEAST_SINGLE_KKT:
+            break
+    yield from _sweeps_in(np.float64, store, team, last.model() if last else model, settings)
+
+
+def _sweeps_in(
+    dtype: DTypeLike, store: Store, team: Team, model: Model, settings: Settings
+) -> Iterator[Iterate]:
+    with np.errstate(over="ignore"):  # An overflow shows in the objective.
+        layout = store.lanes(dtype, team)
+        current = pack(model, dtype)
+    tasks, width = int(layout.first_tasks[-1]), padded(model.rank)
+    ledger = Ledger(
+        shared_tasks=lanes.shared_tasks(layout, team.members),
+        piece_sums=aligned_empty(2 * int(layout.first_pieces[-1]) * width, np.float64),
+        column_sums=aligned_empty(tasks * width, np.float64),
+        violations=np.empty(tasks),
+        lifts=np.empty(tasks, np.int64),
+        likelihood_parts=np.empty(likelihood.PARTS),
+    )
+    workspaces = [ratios.workspace(layout, model.rank) for _ in range(team.members)]
+    gains = [aligned_empty(2 * width, np.float64) for _ in range(team.members)]
+
+    padding = sum(model.shape) * width
+
+    def advance(previous: Packed) -> tuple[Packed, Iterate]:
+        table = aligned_empty(len(previous.table), dtype)
+        table[padding:] = 0
+
+        def job(seat: Seat) -> tuple[Packed, tuple[float, float, int]]:
+            own = Packed(
+                table,
+                previous.sums.copy(),
+                previous.weights.copy(),
+                previous.first_rows,
+                model.rank,
+            )
+            scratch = workspaces[seat.member], gains[seat.member]
+            return own, sweep(
+                seat, store.nonzeros, layout, previous.table, own, *scratch, settings, ledger
+            )
+
+        following, (value, kkt, lifts) = team.run(job, queues=len(model.factors))
+        return following, objective.iterate(store, following, value, kkt, "kappa" if lifts else "")
+
+    while True:
+        current, iterate = advance(current)
+        yield iterate

@@ -1,0 +1,1 @@
+"""Numba kernels: the only code that knows the processor. They check nothing; engines do."""

@@ -1,0 +1,49 @@
+"""How kernels are compiled and cached."""
+
+import contextlib
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core.caching import FunctionCache
+from numba.extending import register_jitable
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Kernels allocate nothing, so they need no reference counts (_nrt) and raise no exceptions.
+_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+_SOURCES = sorted(Path(__file__).parent.glob("*.py"))
+_CHECKSUM = zlib.crc32(b"".join(source.read_bytes() for source in _SOURCES))
+
+
+class _KernelCache(FunctionCache):  # type: ignore[misc]
+    """Numba's disk cache, aware of every kernel file and quicker to load from."""
+
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        # Numba watches only the file that defines a kernel, not those of its helpers.
+        return super()._index_key(signature, codegen), _CHECKSUM, numba.config.BOUNDSCHECK
+
+    def load_overload(self, signature: Any, target_context: Any) -> Any:
+        # Numba first imports its whole compiler and SciPy, which machine code does not need.
+        with contextlib.suppress(OSError):
+            return self._load_overload(signature, target_context)
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with contextlib.suppress(OSError):  # A full disk costs the cache, not the fit.
+            super().save_overload(signature, compiled)
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that Python calls: without the GIL, and cached on disk."""
+    dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
+    with contextlib.suppress(RuntimeError):  # No folder is writable: compile in every process.
+        dispatcher._cache = _KernelCache(function)
+    return cast(Function, dispatcher)
+
+
+def inlined(function: Function) -> Function:
+    """Compile a function that only kernels call, into each of its callers."""
+    return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))

@@ -1,0 +1,96 @@
+"""Is this cell a nonzero? An exact answer in constant time, for tensors of any shape.
+
+A cell's *number* is its place in the flattened tensor, wrapped to 64 bits. A bit filter on the
+number clears nearly every zero; a hash table of the nonzeros settles the rest. Where the filter
+has a bit for every cell, it is the whole answer.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from polyad.kernels.compiling import inlined, kernel
+from polyad.kernels.packed import Indices, Integers, first_rows
+from polyad.tensor import SparseTensor
+
+GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+_FILTER_BITS_PER_NONZERO = 16
+# An exact filter of this many bits per nonzero is no larger than a filter and a table.
+_EXACT_BITS_PER_NONZERO = 96
+_EMPTY = -1
+
+
+class Occupancy(NamedTuple):
+    coords: Indices
+    first_rows: Integers
+    filter: NDArray[np.uint8]
+    shift: int  # what is cut from a hashed number to give its bit
+    table: Indices  # nonzeros, by open addressing; empty if the filter is exact
+
+
+def occupancy(tensor: SparseTensor) -> Occupancy:
+    is_exact = tensor.cells <= max(2**24, _EXACT_BITS_PER_NONZERO * tensor.nnz)
+    places = (_FILTER_BITS_PER_NONZERO * tensor.nnz - 1).bit_length()
+    cells = Occupancy(
+        coords=tensor.coords.reshape(-1),
+        first_rows=first_rows(tensor.shape),
+        filter=np.zeros((tensor.cells if is_exact else 2**places) // 8 + 1, np.uint8),
+        shift=64 - places,
+        table=np.full(0 if is_exact else 2 * tensor.nnz, _EMPTY, np.int32),
+    )
+    _fill(cells)
+    return cells
+
+
+@inlined
+def filter_place(cells: Occupancy, number: np.int64) -> tuple[np.int64, np.int64]:
+    """The filter's byte for a cell, and the bit within it."""
+    bit = number
+    if len(cells.table) > 0:
+        bit = np.int64((np.uint64(number) * GOLDEN) >> np.uint64(cells.shift))
+    return bit >> 3, 1 << (bit & 7)
+
+
+@inlined
+def _first_slot(cells: Occupancy, number: np.int64) -> np.int64:
+    hashed = (np.uint64(number) * GOLDEN) >> np.uint64(32)
+    return np.int64((hashed * np.uint64(len(cells.table))) >> np.uint64(32))
+
+
+@kernel
+def _fill(cells: Occupancy) -> None:
+    starts = cells.first_rows
+    order = len(starts) - 1
+    for cell in range(len(cells.coords) // order):
+        number = np.int64(0)
+        for mode in range(order):
+            number = number * (starts[mode + 1] - starts[mode]) + cells.coords[cell * order + mode]
+        byte, bit = filter_place(cells, number)
+        cells.filter[byte] |= bit
+        if len(cells.table) > 0:
+            slot = _first_slot(cells, number)
+            while cells.table[slot] != _EMPTY:
+                slot = slot + 1 if slot + 1 < len(cells.table) else np.int64(0)
+            cells.table[slot] = cell
+
+
+@inlined
+def is_nonzero(cells: Occupancy, number: np.int64, rows: Indices, at: int, stride: int) -> bool:
+    """Look up the cell with this number, whose table rows are `rows[at::stride]`."""
+    byte, bit = filter_place(cells, number)
+    if not cells.filter[np.uint64(byte)] & bit:
+        return False
+    if len(cells.table) == 0:
+        return True
+    order = len(cells.first_rows) - 1
+    slot = _first_slot(cells, number)
+    while cells.table[slot] != _EMPTY:
+        differences = 0
+        for mode in range(order):
+            row = cells.coords[cells.table[slot] * order + mode] + cells.first_rows[mode]
+            differences |= row ^ rows[at + mode * stride]
+        if differences == 0:
+            return True
+        slot = slot + 1 if slot + 1 < len(cells.table) else np.int64(0)
+    return False
