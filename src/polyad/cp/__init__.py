@@ -1,0 +1,1 @@
+"""Poisson CP: starts, stages, the cycle and the driver."""

@@ -1,0 +1,96 @@
+"""The one driver: history, stopping, progress, interruption and the best model so far."""
+
+import math
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from polyad.cp.stage import Context, Move, Stage, Stop
+from polyad.tensor import Model
+
+# A converged model is preferred to one that is better by less than this, in nats per event.
+_NEGLIGIBLE = 1e-7
+
+
+class Step(NamedTuple):
+    """One row of a history. ``pandas.DataFrame(fit.history)`` makes a table of them."""
+
+    stage: str
+    cycle: int
+    iteration: int
+    objective: float
+    kkt: float
+    event: str
+    seconds: float
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """One start, and the best model that it reached.
+
+    `converged` says that this very model passed its stage's test; `stop` says why the run ended.
+    """
+
+    start: int
+    model: Model
+    objective: float
+    converged: bool
+    stop: Stop
+    seconds: float
+    history: tuple[Step, ...] = field(repr=False)
+
+
+@dataclass
+class Control:
+    """What all the starts of a fit obey and report to."""
+
+    deadline: float = math.inf
+    interrupted: threading.Event = field(default_factory=threading.Event)
+    on_step: Callable[[int, Step], None] = lambda start, step: None
+    on_run: Callable[[Run], None] = lambda run: None
+
+    def stop_reason(self) -> Stop | None:
+        if self.interrupted.is_set():
+            return Stop.INTERRUPTED
+        return Stop.TIME_LIMIT if time.perf_counter() >= self.deadline else None
+
+
+def drive(start: int, stage: Stage, model: Model, context: Context, control: Control) -> Run:
+    """Run a stage from a model until it ends or is stopped."""
+    began = time.perf_counter()
+    history: list[Step] = []
+    best = Move("start", 0, context.engine.evaluate(model))
+    slack = _NEGLIGIBLE * context.engine.events
+    moves = stage.advance(best.iterate, context)
+    stop = None
+    try:
+        while stop is None:
+            move = next(moves)
+            reached = move.iterate
+            allowance = slack * (move.converged - best.converged)
+            if reached.objective <= best.iterate.objective + allowance:
+                best = move
+            seconds = time.perf_counter() - began
+            numbers = move.cycle, move.iteration, reached.objective, reached.kkt
+            history.append(Step(move.stage, *numbers, reached.event, seconds))
+            control.on_step(start, history[-1])
+            stop = control.stop_reason()
+    except StopIteration as end:
+        stop = end.value.stop
+    except KeyboardInterrupt:
+        control.interrupted.set()
+        stop = Stop.INTERRUPTED
+    moves.close()
+    run = Run(
+        start=start,
+        model=best.iterate.model().largest_first(),
+        objective=best.iterate.objective,
+        converged=best.converged,
+        stop=Stop(stop),
+        seconds=time.perf_counter() - began,
+        history=tuple(history),
+    )
+    control.on_run(run)
+    return run

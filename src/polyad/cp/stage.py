@@ -1,0 +1,60 @@
+"""What a stage is, and the words that all stages share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Generator
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from polyad.engines import Engine, Iterate
+
+
+class Stop(StrEnum):
+    """Why a stage or a run ended."""
+
+    CONVERGED = "converged"
+    STALLED = "stalled"
+    BUDGET = "iteration limit"
+    TIME_LIMIT = "time limit"
+    INTERRUPTED = "interrupted"
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a stage works with: the data, and the start's own random stream."""
+
+    engine: Engine
+    random: np.random.Generator
+
+
+class Move(NamedTuple):
+    """One iteration or epoch, as a stage reports it."""
+
+    stage: str
+    iteration: int
+    iterate: Iterate
+    converged: bool = False
+    cycle: int = 0
+
+
+class Outcome(NamedTuple):
+    iterate: Iterate
+    stop: Stop
+
+
+Moves: TypeAlias = Generator[Move, None, Outcome]
+
+
+class Stage(ABC):
+    """An immutable recipe that advances a model. The driver may drop it after any move."""
+
+    @abstractmethod
+    def advance(self, start: Iterate, context: Context) -> Moves:
+        """Yield a `Move` per iteration, and return where and why the stage ended."""
+
+    @property
+    def most_moves(self) -> int | None:
+        """An upper bound for progress bars, if one is known."""
+        return None
