@@ -1,0 +1,1 @@
+"""Event tables, tensor text formats and the model file."""

@@ -1,0 +1,117 @@
+"""`read` and `read_model`: choosing the reader for a source."""
+
+import os
+import zipfile
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from polyad import checks
+from polyad.io.files import PathLike, ending, existing
+from polyad.io.model_file import read_runs
+from polyad.io.model_text import read_model_text
+from polyad.io.tensor_text import read_tensor_text
+from polyad.tensor import Model, SparseTensor
+
+_TABLE_ENDINGS = {".csv", ".tsv", ".parquet", ".pq"}
+_TENSOR_ENDINGS = {".tns", ".npy"}
+
+
+def read(
+    source: Any,
+    modes: Iterable[str] | None = None,
+    count: str | None = None,
+    *,
+    dates: str | None = None,
+    index_base: int | None = None,
+) -> SparseTensor:
+    """Read a tensor from a table of events or counts, a tensor file, or an array.
+
+    Parameters
+    ----------
+    source
+        A data frame, a NumPy array, or the path of a CSV, Parquet, ``.npy`` or tensor text
+        file. Text may be gzipped.
+    modes
+        For a table, the columns that become modes. ``"COLUMN:UNIT"`` bins times by ``hour``,
+        ``day``, ``week``, ``month``, ``year``, ``hour_of_day``, ``day_of_week`` or
+        ``month_of_year``. For a tensor, optional names for its modes.
+    count
+        The table's column of counts. Without it, each row is one event.
+    dates
+        ``"day-first"``, ``"month-first"`` or ``"year-first"``, for dates such as 03/04/24.
+    index_base
+        0 or 1, for a tensor file that does not show where its indices start.
+    """
+    names = None if modes is None else _names(modes)
+    if count is not None and not isinstance(count, str):
+        raise TypeError(f"count must be the name of a column, not {count!r}")
+    if index_base is not None:
+        checks.whole_number("index_base", index_base, 0, 1)
+    if isinstance(source, str | os.PathLike):
+        source = existing(source)
+        kind = ending(source)
+        is_table = kind in _TABLE_ENDINGS or (names is not None and kind not in _TENSOR_ENDINGS)
+    else:
+        is_table = hasattr(source, "columns")
+
+    what = source if isinstance(source, Path) else f"this {type(source).__name__}"
+    unused = {"index_base": index_base} if is_table else {"count": count, "dates": dates}
+    for option, value in unused.items():
+        if value is not None:
+            raise ValueError(
+                f"{option} does not apply to {what}, a {'table' if is_table else 'tensor'}"
+            )
+    if not is_table:
+        return _renamed(_read_tensor(source, index_base), names)
+    if names is None:
+        raise ValueError(f"{what} is a table: give modes, the columns that form the tensor")
+    from polyad.io.tables.grouping import read_table
+
+    return read_table(source, names, count, dates)
+
+
+def read_model(path: PathLike) -> Model:
+    """Read the best model of a polyad model file, or a ``ktensor`` text file."""
+    file = existing(path)
+    if ending(file) == ".npz" or zipfile.is_zipfile(file):
+        return read_runs(file)[0][0].model
+    return read_model_text(file)
+
+
+def _names(modes: Iterable[str]) -> list[str]:
+    names = list(modes) if isinstance(modes, Iterable) and not isinstance(modes, str) else None
+    if names is None or not all(isinstance(name, str) for name in names):
+        raise TypeError(f"modes must be a list of names, not {modes!r}")
+    return names
+
+
+def _read_tensor(source: Any, index_base: int | None) -> SparseTensor:
+    if isinstance(source, np.ndarray | list):
+        return SparseTensor.from_dense(source)
+    if not isinstance(source, Path):
+        raise TypeError(
+            f"cannot read a {type(source).__name__}: give a path, a data frame or an array"
+        )
+    if ending(source) == ".npz":
+        raise ValueError(
+            f"{source} is not a tensor; a saved model opens with load or `polyad show`"
+        )
+    if ending(source) != ".npy":
+        return read_tensor_text(source, index_base)
+    try:
+        return SparseTensor.from_dense(np.lib.format.open_memmap(source, mode="r"))
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"cannot read {source}: {error}") from None
+
+
+def _renamed(tensor: SparseTensor, names: list[str] | None) -> SparseTensor:
+    if names is None:
+        return tensor
+    if len(names) != tensor.order:
+        raise ValueError(f"modes has {len(names)} names, but the tensor has {tensor.order} modes")
+    modes = [replace(mode, name=name) for mode, name in zip(tensor.modes, names, strict=True)]
+    return SparseTensor(tensor.coords, tensor.values, tensor.shape, modes)

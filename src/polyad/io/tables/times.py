@@ -1,0 +1,148 @@
+"""Reading times in their many spellings, and binning them."""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import numpy as np
+from duckdb import DuckDBPyConnection
+from numpy.typing import NDArray
+
+from polyad.io.tables.values import BadValue
+from polyad.tensor import Mode
+
+MAX_BINS = 1_000_000
+DATE_ORDERS = {
+    "day-first": "'%d %m %y', '%d %m %Y'",
+    "month-first": "'%m %d %y', '%m %d %Y'",
+    "year-first": "'%y %m %d'",
+}
+_PLAIN_DATES = (
+    "'%Y %m %d', '%Y %m', '%d %b %y', '%d %b %Y', '%d %B %Y', '%b %d %Y', '%B %d %Y', "
+    "'%b %Y', '%B %Y', '%Y %b %d', '%A %B %d %Y', '%A %d %B %Y', '%a %d %b %Y', '%a %b %d %Y'"
+)
+_CLOCK = r"\d{1,2}:\d\d.*$"
+_NO_TIME = "('', 'na', 'n/a', 'nan', 'nat', 'null', 'none')"
+_WEEKDAYS = "Mon Tue Wed Thu Fri Sat Sun"
+_MONTHS = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec"
+
+
+class Unit(NamedTuple):
+    sql: str  # the number of the bin that holds the timestamp {0}
+    labels: Callable[[NDArray[np.int64]], Iterable[object]]
+    period: int | None = None
+
+
+def _calendar(code: str, times: int = 1, plus: int = 0) -> Callable[..., Iterable[str]]:
+    return lambda bins: np.datetime_as_string((bins * times + plus).astype(f"datetime64[{code}]"))
+
+
+UNITS = {
+    "hour": Unit("floor(epoch({0}) / 3600)", _calendar("m", times=60)),
+    "day": Unit("floor(epoch({0}) / 86400)", _calendar("D")),
+    # Weeks start on Monday, three days before day 0.
+    "week": Unit("floor((epoch({0}) / 86400 + 3) / 7)", _calendar("D", times=7, plus=-3)),
+    "month": Unit("datediff('month', TIMESTAMP '1970-01-01', {0})", _calendar("M")),
+    "year": Unit("year({0}) - 1970", _calendar("Y")),
+    "hour_of_day": Unit("hour({0})", lambda bins: bins, period=24),
+    "day_of_week": Unit("isodow({0}) - 1", lambda _: _WEEKDAYS.split(), period=7),
+    "month_of_year": Unit("month({0}) - 1", lambda _: _MONTHS.split(), period=12),
+}
+
+
+def _plausible(timestamp: str) -> str:
+    """DuckDB takes 06/02/24 for a day in the year 6, and knows of a time called infinity."""
+    return (
+        f"CASE WHEN {timestamp} BETWEEN '1000-01-01' AND '9999-12-31 23:59:59' THEN {timestamp} END"
+    )
+
+
+def _in_utc(value: str) -> str:
+    """A plain cast to TIMESTAMP would silently drop an offset, and a trailing PM too."""
+    return f"make_timestamp(epoch_us(try_cast({value} AS TIMESTAMPTZ)))"
+
+
+def standard_time(column: str, kind: str) -> str:
+    """SQL for the column as a timestamp in UTC, where it is one or is written as in ISO 8601."""
+    is_time = kind.startswith(("TIMESTAMP", "DATE"))
+    return _plausible(_in_utc(column if is_time else f"{column}::VARCHAR"))
+
+
+def bin_number(timestamp: str, unit: str) -> str:
+    return f"({UNITS[unit].sql.format(timestamp)})::BIGINT"
+
+
+def bin_other_spellings(
+    database: DuckDBPyConnection, table: str, unit: str, dates: str | None
+) -> None:
+    """Fill in `bin` from `text` in a table of distinct values, all read in one date order."""
+    orders = [dates] if dates else list(DATE_ORDERS)
+    readings = ", ".join(
+        f"coalesce(plain, try_strptime(date, [{DATE_ORDERS[order]}]) + clock) AS time{place}"
+        for place, order in enumerate(orders)
+    )
+    plain_date = _plausible(f"try_strptime(date, [{_PLAIN_DATES}])")
+    compact_date = _plausible("try_strptime(date, '%Y%m%d')")
+    clock_with_zone = _in_utc("'1900-01-01 ' || regexp_replace(hours, ' ([+-])', '\\1')")
+    database.execute(rf"""
+        CREATE OR REPLACE TEMP TABLE readings AS
+        WITH parts AS (
+            SELECT id, text, trim(text) AS whole,
+                regexp_extract(whole, '{_CLOCK}') AS hours,
+                regexp_replace(whole, 'T?{_CLOCK}', '') AS days,
+                trim(regexp_replace(days, '[-/., ]+', ' ', 'g')) AS date,
+                CASE WHEN hours = '' THEN TIMESTAMP '1900-01-01' ELSE coalesce(
+                    try_strptime(hours, ['%I:%M %p', '%I:%M:%S %p', '%I:%M%p', '%H:%M']),
+                    {clock_with_zone}
+                ) END - TIMESTAMP '1900-01-01' AS clock,
+                CASE
+                    WHEN regexp_full_match(whole, '\d{{9,10}}(\.\d+)?')
+                        THEN epoch_ms((whole::DOUBLE * 1000)::BIGINT)
+                    WHEN regexp_full_match(whole, '\d{{13}}')
+                        THEN epoch_ms(whole::BIGINT)
+                    WHEN regexp_full_match(date, '\d{{8}}')
+                        THEN {compact_date} + clock
+                    WHEN regexp_full_match(whole, '(19|20)\d\d') AND '{unit}' = 'year'
+                        THEN try_strptime(date, '%Y')
+                    ELSE {plain_date} + clock
+                END AS plain
+            FROM {table} WHERE lower(trim(text)) NOT IN {_NO_TIME}
+        )
+        SELECT id, text, {readings} FROM parts
+    """)
+    place = _only_reading(database, orders)
+    database.execute(
+        f"UPDATE {table} SET bin = {bin_number(f'time{place}', unit)} "
+        f"FROM readings WHERE {table}.id = readings.id"
+    )
+
+
+def _only_reading(database: DuckDBPyConnection, orders: list[str]) -> int:
+    def misfits(condition: str) -> tuple[int, str]:
+        [(count, example)] = database.sql(
+            f"SELECT count(*), min(text) FROM readings WHERE {condition}"
+        ).fetchall()
+        return count, example
+
+    unread = [misfits(f"time{place} IS NULL") for place in range(len(orders))]
+    possible = [place for place, (count, _) in enumerate(unread) if count == 0]
+    if not possible:
+        raise BadValue(min(unread)[1], "is not a date or time written like the others")
+    for other in possible[1:]:
+        differing, example = misfits(f"time{possible[0]} != time{other}")
+        if differing:
+            choices = " or ".join(orders[place] for place in possible)
+            raise BadValue(example, f"is ambiguous; set dates to {choices}")
+    return possible[0]
+
+
+def binned(name: str, bins: NDArray[np.int64], unit: str) -> tuple[Mode, NDArray[np.intp]]:
+    """A mode with every bin from the first to the last, and each bin's index in it."""
+    _, labels, period = UNITS[unit]
+    first, last = (0, period - 1) if period else (int(bins.min()), int(bins.max()))
+    if last - first >= MAX_BINS:
+        start, end = labels(np.array([first, last]))
+        raise ValueError(
+            f"{name} runs from {start} to {end}, which is more than {MAX_BINS:,} bins; "
+            "check those dates or take a longer unit"
+        )
+    return Mode(name, labels(np.arange(first, last + 1)), ordered=True), bins - first
