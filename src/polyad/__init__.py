@@ -1,0 +1,31 @@
+"""Low-rank structure in noisy tensors."""
+
+from polyad.analysis.matching import match_score
+from polyad.api.fitting import EmptyComponentWarning, fit
+from polyad.api.result import Fit, load
+from polyad.cp.adam import Adam
+from polyad.cp.cycle import Cycle
+from polyad.cp.mu import MU
+from polyad.cp.stage import Stage, Stop
+from polyad.io.reading import read, read_model
+from polyad.tensor import Mode, Model, SparseTensor
+from polyad.tensor.planted import planted
+
+__all__ = [
+    "MU",
+    "Adam",
+    "Cycle",
+    "EmptyComponentWarning",
+    "Fit",
+    "Mode",
+    "Model",
+    "SparseTensor",
+    "Stage",
+    "Stop",
+    "fit",
+    "load",
+    "match_score",
+    "planted",
+    "read",
+    "read_model",
+]

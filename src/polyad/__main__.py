@@ -1,0 +1,3 @@
+from polyad.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""`fit` and its result: where the layers below are put together."""

@@ -1,0 +1,169 @@
+"""`fit`: check the request, run the starts, and gather the result."""
+
+import contextlib
+import math
+import os
+import secrets
+import time
+import warnings
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from polyad import checks
+from polyad.api.result import Fit
+from polyad.cp.adam import Adam
+from polyad.cp.cycle import Cycle
+from polyad.cp.driver import Control, Step
+from polyad.cp.mu import MU
+from polyad.cp.multistart import run_starts
+from polyad.cp.stage import Stage
+from polyad.report.progress import progress_bar
+from polyad.tensor import Model, SparseTensor
+
+MAX_RANK = 10_000
+# Relative to the smallest count.
+_EMPTY_WEIGHT = 1e-3
+
+
+class EmptyComponentWarning(UserWarning):
+    """A fit left some components with no weight."""
+
+
+def fit(
+    tensor: SparseTensor | NDArray[np.generic],
+    rank: int,
+    *,
+    method: Stage | None = None,
+    init: Model | None = None,
+    starts: int | None = None,
+    seed: int | None = None,
+    threads: int | None = None,
+    time_limit: float | None = None,
+    loss: str = "poisson",
+    unit: str = "events",
+    progress: bool = False,
+    callback: Callable[[int, Step], None] | None = None,
+) -> Fit:
+    """Fit a Poisson CP model to a tensor of counts. Ctrl-C returns the best model so far.
+
+    Parameters
+    ----------
+    tensor
+        A `SparseTensor`, or a dense array. Counts need not be whole, but not be negative.
+    rank
+        The number of components.
+    method
+        A stage, such as ``MU()`` or a `Cycle`, to run exactly as given.
+    init
+        The model to start from, instead of a random one.
+    starts
+        The number of independent runs, all of which are kept.
+    seed
+        The same seed gives the same bits, on any number of threads.
+    threads
+        By default, every core that this process may use.
+    time_limit
+        Seconds after which the best model so far is returned.
+    loss
+        Only ``"poisson"``.
+    unit
+        What the tensor counts, such as ``"flights"``, for descriptions.
+    progress
+        Show a progress bar on standard error.
+    callback
+        Called with the start's number and its newest `Step`, from the thread that runs it.
+    """
+    counts = _checked_counts(tensor)
+    rank = checks.whole_number("rank", rank, 1, MAX_RANK)
+    checks.one_of("loss", loss, ["poisson"])
+    if method is None:
+        method = Cycle([Adam(epochs=4), MU()])
+    if not isinstance(method, Stage):
+        raise TypeError(f"method must be a stage, such as polyad.MU(), not {method!r}")
+    if not isinstance(unit, str):
+        raise TypeError(f"unit must be text, not {unit!r}")
+    starts = 1 if starts is None else checks.whole_number("starts", starts, 1)
+    seed = secrets.randbits(32) if seed is None else checks.whole_number("seed", seed, 0)
+    threads = available_cores() if threads is None else checks.whole_number("threads", threads, 1)
+    threads = min(threads, available_cores())
+    limit = (
+        math.inf if time_limit is None else checks.real_number("time_limit", time_limit, "[0, inf]")
+    )
+    init = None if init is None else _checked_init(init, counts, rank)
+    # Each running start holds about eight copies of the factors, and each finished one holds one.
+    copies = 8 * min(starts, threads) + (starts if time_limit is None else 0)
+    checks.fits_in_memory(
+        f"a fit of shape {counts.shape} at rank {rank} with {starts:,} start(s)",
+        8 * sum(counts.shape) * rank * copies,
+    )
+
+    from polyad.engines.cpu import CpuEngine, Store
+
+    began = time.perf_counter()
+    control = Control(deadline=began + limit)
+    control.on_step = callback or control.on_step
+    store = Store(counts)
+    with progress_bar(control, starts, method.most_moves) if progress else contextlib.nullcontext():
+        runs = run_starts(
+            lambda members: CpuEngine(store, members),
+            method,
+            rank,
+            init,
+            seed,
+            starts,
+            threads,
+            control,
+        )
+    result = Fit(
+        runs=tuple(sorted(runs, key=lambda run: run.objective)),
+        method=repr(method),
+        seed=seed,
+        seconds=time.perf_counter() - began,
+        interrupted=control.interrupted.is_set(),
+        unit=unit,
+        empty_weight=_EMPTY_WEIGHT * float(counts.values.min()),
+    )
+    if empty := result.empty_components:
+        message = f"components left with no weight: {', '.join(map(str, empty))}; try a lower rank"
+        warnings.warn(message, EmptyComponentWarning, stacklevel=2)
+    return result
+
+
+def available_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _checked_counts(tensor: object) -> SparseTensor:
+    if isinstance(tensor, np.ndarray):
+        tensor = SparseTensor.from_dense(tensor)
+    if not isinstance(tensor, SparseTensor):
+        raise TypeError(
+            f"tensor must be a SparseTensor or a NumPy array, not {type(tensor).__name__}; "
+            "polyad.read makes one from a file or a data frame"
+        )
+    if tensor.nnz == 0:
+        raise ValueError("the tensor has no nonzeros, so there is nothing to fit")
+    lowest = int(np.argmin(tensor.values))
+    if tensor.values[lowest] < 0:
+        places = zip(tensor.modes, tensor.coords[lowest], strict=True)
+        cell = ", ".join(f"{mode.name} {mode.labels[index]!r}" for mode, index in places)
+        raise ValueError(f"the count at ({cell}) is negative: {tensor.values[lowest]:g}")
+    return tensor
+
+
+def _checked_init(init: object, tensor: SparseTensor, rank: int) -> Model:
+    if not isinstance(init, Model):
+        raise TypeError(f"init must be a polyad.Model(weights, factors), not {type(init).__name__}")
+    if init.shape != tensor.shape:
+        raise ValueError(f"init has shape {init.shape}, but the tensor has shape {tensor.shape}")
+    if init.rank != rank:
+        raise ValueError(f"init has rank {init.rank}, but rank is {rank}")
+    if any((array < 0).any() for array in (init.weights, *init.factors)):
+        raise ValueError("init has negative entries, which a Poisson model cannot have")
+    for own, given in zip(tensor.modes, init.modes, strict=True):
+        are_labelled = not isinstance(own.labels, range) and not isinstance(given.labels, range)
+        if are_labelled and own.labels != given.labels:
+            raise ValueError(f"init has other labels than the tensor in mode {own.name!r}")
+    return Model(init.weights, init.factors, tensor.modes).normalised()

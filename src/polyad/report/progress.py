@@ -1,0 +1,38 @@
+"""A progress bar for a fit, on standard error."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from polyad.cp.driver import Control, Run, Step
+
+
+@contextmanager
+def progress_bar(control: Control, starts: int, most_moves: int | None) -> Iterator[None]:
+    """Show what is reported to `control`. A start fills its share of the bar when it ends."""
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+    columns = BarColumn(24), TaskProgressColumn(), TimeElapsedColumn()
+    status = TextColumn("{task.description}", markup=False)
+    with Progress(*columns, status, console=Console(stderr=True), redirect_stdout=False) as bar:
+        task = bar.add_task("preparing (the first fit compiles its kernels)", total=starts)
+        moves: dict[int, int] = {}
+        ended: list[float] = []
+        pass_on = control.on_step
+
+        def show(description: str) -> None:
+            partial = sum(list(moves.values())) / most_moves if most_moves else 0
+            bar.update(task, completed=len(ended) + partial, description=description)
+
+        def on_step(start: int, step: Step) -> None:
+            moves[start] = moves.get(start, 0) + 1
+            show(f"start {start + 1}/{starts}, {step.stage}: objective {step.objective:,.1f}")
+            pass_on(start, step)
+
+        def on_run(run: Run) -> None:
+            moves.pop(run.start, None)
+            ended.append(run.objective)
+            show(f"{len(ended)}/{starts} done: best objective {min(ended):,.1f}")
+
+        control.on_step, control.on_run = on_step, on_run
+        yield

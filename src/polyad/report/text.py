@@ -1,0 +1,69 @@
+"""Components in plain words."""
+
+import unicodedata
+from collections.abc import Collection
+
+import numpy as np
+from numpy.typing import NDArray
+
+from polyad.tensor import Mode, Model
+
+# A mode is summed up by the labels, or the stretch of time, that hold this much of a component.
+_BULK = 0.8
+# A spread is even if its bulk takes this much of the labels that a uniform one would take.
+_EVEN = 0.9
+_LONGEST_LABEL = 48
+
+
+def printable(text: object) -> str:
+    """One line in which nothing can steer the terminal."""
+    return "".join(repr(letter)[1:-1] if _steers(letter) else letter for letter in str(text))
+
+
+def _steers(letter: str) -> bool:
+    overrides_direction = unicodedata.bidirectional(letter) in {
+        "LRO",
+        "RLO",
+        "LRE",
+        "RLE",
+        "LRI",
+        "RLI",
+    }
+    return overrides_direction or unicodedata.category(letter) in {"Cc", "Cs", "Zl", "Zp"}
+
+
+def amount(number: float) -> str:
+    return f"{number:,.0f}" if 10 <= abs(number) < 1e15 else f"{number:.3g}"
+
+
+def component_lines(model: Model, unit: str, top: int, empty: Collection[int] = ()) -> list[str]:
+    """A line for each component of a model whose columns sum to 1, numbered from 0 as they are."""
+    lines = []
+    for component, weight in enumerate(model.weights):
+        parts = (
+            f"{mode.name} {_summary(mode, factor[:, component], top)}"
+            for mode, factor in zip(model.modes, model.factors, strict=True)
+        )
+        body = "no weight" if component in empty else f"{amount(weight)} {unit}: {'; '.join(parts)}"
+        lines.append(printable(f"{component:>{len(str(model.rank - 1))}}. {body}"))
+    return lines
+
+
+def _label(mode: Mode, index: int) -> str:
+    label = str(mode.labels[index])
+    return label if len(label) <= _LONGEST_LABEL else label[: _LONGEST_LABEL - 3] + "..."
+
+
+def _summary(mode: Mode, shares: NDArray[np.float64], top: int) -> str:
+    largest = np.argsort(-shares, kind="stable")
+    needed = int(np.searchsorted(np.cumsum(shares[largest]), _BULK)) + 1
+    if needed > max(top, _EVEN * _BULK * len(mode)):
+        return "spread evenly"
+    if needed > top and mode.ordered:
+        running = np.concatenate([[0], np.cumsum(shares)])
+        ends = np.searchsorted(running, running[:-1] + _BULK)
+        first = int(np.argmin(np.where(ends < len(running), ends - np.arange(len(ends)), np.inf)))
+        held = running[ends[first]] - running[first]
+        return f"{_label(mode, first)} to {_label(mode, ends[first] - 1)} {held:.0%}"
+    shown = [f"{_label(mode, index)} {shares[index]:.0%}" for index in largest[: min(top, needed)]]
+    return ", ".join(shown) + (", ..." if needed > top else "")
