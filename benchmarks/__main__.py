@@ -1,0 +1,23 @@
+"""Run benchmarks. The exit status is 1 if a target is missed."""
+
+import argparse
+import sys
+import warnings
+
+import polyad
+from benchmarks.iterations import adam, mu, threads
+from benchmarks.processes import memory, startup
+
+BENCHMARKS = {each.__name__: each for each in (mu, adam, threads, startup, memory)}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"any of {', '.join(BENCHMARKS)}; by default all")
+    parser.add_argument("--seed", type=int, default=0, help="draws other tensors")
+    parser.add_argument("--sparten", help="the path of SparTen's program, to time it too")
+    options = parser.parse_args()
+    if unknown := set(options.names) - set(BENCHMARKS):
+        parser.error(f"no benchmark is named {', '.join(unknown)}")
+    warnings.simplefilter("ignore", polyad.EmptyComponentWarning)
+    tables = [BENCHMARKS[name](options) for name in options.names or BENCHMARKS]
+    sys.exit(any(table.missed for table in tables))

@@ -1,0 +1,132 @@
+import numpy as np
+import pytest
+
+import polyad
+from polyad import MU, Adam, Cycle, Model, SparseTensor
+from polyad.engines.cpu.team import Team
+from polyad.kernels import adam, packed, sampling
+from polyad.kernels.compiling import kernel
+from polyad.kernels.occupancy import occupancy
+from tests import oracles
+
+draw = kernel(sampling.draw)
+
+
+def exact_gradient(tensor, factors):
+    rank = factors[0].shape[1]
+    gradients = []
+    for mode, factor in enumerate(factors):
+        mass = np.prod([each.sum(0) for axis, each in enumerate(factors) if axis != mode], axis=0)
+        gradients.append(mass - oracles.ratios(tensor, factors, mode, factor))
+    return np.concatenate(gradients).reshape(-1, rank)
+
+
+def sampled_gradients(tensor, factors, samples, stratified, draws):
+    rank = factors[0].shape[1]
+    parameters = adam.to_sheets(packed.stack(factors, np.float32), rank)
+    sample = sampling.empty_sample(tensor, *samples, stratified, np.float32)
+    [work] = adam.workspaces(parameters, rank, sample, 1)
+    cells = occupancy(tensor)
+
+    def one(seat, key):
+        draw(seat, cells, tensor.values, sample, key)
+        work.gradient[:] = 0
+        adam.sampled_gradient(seat, sample, parameters, work, 0.0)
+        table = adam.to_table(work.gradient, rank).reshape(-1, packed.padded(rank))
+        return table[: sum(tensor.shape), :rank].astype(float)
+
+    keys = np.random.default_rng(0).integers(2**63, size=draws, dtype=np.uint64)
+    return Team(1).run(lambda seat: np.array([one(seat, key) for key in keys]))
+
+
+def test_exact_gradient_matches_finite_differences():
+    tensor = SparseTensor.from_dense(np.random.default_rng(0).poisson(1, (3, 4, 2)))
+    factors = oracles.random_model(tensor.shape, 2).factors
+    direction = np.random.default_rng(1).normal(size=(9, 2))
+
+    def moved(step):
+        shifted = np.split(np.concatenate(factors) + step * direction, [3, 7])
+        return oracles.objective(tensor, Model([1, 1], shifted))
+
+    slope = (moved(1e-7) - moved(-1e-7)) / 2e-7
+    assert (exact_gradient(tensor, factors) * direction).sum() == pytest.approx(slope, rel=1e-6)
+
+
+@pytest.mark.parametrize("stratified", [True, False])
+@pytest.mark.parametrize(
+    ("shape", "rank", "mean"),
+    [
+        ((6, 5), 3, 0.3),
+        ((5, 4, 6), 10, 1),
+        ((4, 4, 4), 2, 2.5),
+        ((4, 4, 4), 2, 50),
+        ((3, 2, 4, 3, 2), 17, 0.2),
+    ],
+)
+def test_sampled_gradient_is_unbiased(shape, rank, mean, stratified):
+    random = np.random.default_rng(rank)
+    tensor = SparseTensor.from_dense(random.poisson(mean, shape))
+    factors = [random.uniform(0.3, 1, (size, rank)) for size in shape]
+    gradients = sampled_gradients(tensor, factors, (70, 45), stratified, draws=4000)
+    errors = gradients.mean(0) - exact_gradient(tensor, factors)
+    assert np.abs(errors / (gradients.std(0) / np.sqrt(len(gradients)))).max() < 4.5
+
+
+def test_stratified_zeros_are_zeros_where_the_filter_is_hashed():
+    tensor, _ = polyad.planted((400, 300, 200), 2, 200_000, noise=1, seed=0)
+    cells = occupancy(tensor)
+    assert len(cells.table) > 0
+    drawn = {}
+    for stratified in False, True:
+        sample = sampling.empty_sample(tensor, 16, 80_000, stratified, np.float32)
+        Team(1).run(
+            lambda seat, sample=sample: draw(seat, cells, tensor.values, sample, np.uint64(1))
+        )
+        indices = sample.rows.reshape(3, -1)[:, 16:] - cells.first_rows[:-1, None]
+        drawn[stratified] = np.ravel_multi_index(indices, tensor.shape)
+    nonzeros = np.ravel_multi_index(tensor.coords.T, tensor.shape)
+    hits = np.isin(drawn[False], nonzeros)
+    assert hits.sum() > 500
+    assert not np.isin(drawn[True], nonzeros).any()
+    assert np.array_equal(drawn[True] != drawn[False], hits)
+
+
+def test_steps_follow_adams_rule():
+    # With one cell, every sample is that cell and the gradient is exact.
+    tensor = SparseTensor([[0, 0]], [5], (1, 1))
+    weights = np.array([9.0, 0.25])
+    entries, mean, square = np.sqrt(weights), 0, 0
+    for step in range(1, 31):
+        gradient = (1 - 5 / (entries**2).sum()) * entries
+        mean, square = 0.9 * mean + 0.1 * gradient, 0.999 * square + 0.001 * gradient**2
+        entries = entries - 0.01 * mean / (1 - 0.9**step) / (
+            np.sqrt(square / (1 - 0.999**step)) + 1e-8
+        )
+    stage = Adam(1, samples=(4, 4), steps=30, rate=0.01)
+    fit = polyad.fit(tensor, 2, method=stage, init=Model(weights, [np.ones((1, 2))] * 2))
+    np.testing.assert_allclose(fit.model.weights, 5 * entries**2 / (entries**2).sum(), rtol=1e-4)
+
+
+@pytest.mark.parametrize("sampler", ["stratified", "semi-stratified"])
+def test_ends_within_a_tenth_of_the_best_known(reference, sampler):
+    tensor = polyad.read(reference / "data" / "planted.tns.gz")
+    fit = polyad.fit(tensor, 20, method=Adam(sampling=sampler), seed=0)
+    assert fit.stop == "stalled"
+    assert fit.objective < 1.1 * 637_125
+    assert fit.objective == pytest.approx(oracles.objective(tensor, fit.model), rel=1e-12)
+
+
+def test_failed_epochs_are_undone_and_the_second_stops(small):
+    history = polyad.fit(small, 3, method=Adam(steps=200, rate=0.01), seed=0).history
+    undone = [place for place, step in enumerate(history) if step.event == "undone"]
+    assert len(undone) == 2
+    assert undone[-1] == len(history) - 1
+    assert all(history[place].objective == history[place - 1].objective for place in undone)
+    assert history[-1].objective < history[0].objective
+
+
+def test_heats_a_converged_model(small):
+    cooled = polyad.fit(small, 3, method=MU(), seed=0)
+    fit = polyad.fit(small, 3, method=Cycle([Adam(1, rate=0.05), MU()]), init=cooled.model, seed=0)
+    assert fit.history[0].objective > cooled.objective + 1
+    assert fit.objective <= cooled.objective + 1e-3

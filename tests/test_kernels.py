@@ -1,0 +1,87 @@
+"""What the kernels promise beyond their results."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import polyad
+from polyad.engines.cpu.team import Team
+from polyad.kernels.compiling import kernel
+from polyad.kernels.likelihood import logarithm
+from polyad.kernels.memory import load, store
+from polyad.kernels.threads import wait_for_team
+
+
+@kernel
+def take_logarithms(numbers):
+    for at in range(0, len(numbers), 8):
+        store(numbers, at, logarithm(load(numbers, at, 8)))
+
+
+@kernel
+def meet(seat):
+    wait_for_team(seat)
+
+
+def test_logarithm_is_exact_to_rounding():
+    random = np.random.default_rng(0)
+    numbers = np.concatenate([10 ** random.uniform(-300, 300, 4000), random.uniform(0.5, 2, 4000)])
+    expected = np.log(numbers)
+    take_logarithms(numbers)
+    np.testing.assert_allclose(numbers, expected, rtol=1e-15)
+
+
+@pytest.mark.parametrize("failing", [0, 1])
+def test_a_member_that_fails_leaves_nobody_waiting(failing):
+    def job(seat):
+        if seat.member == failing:
+            raise KeyError("gone")
+        meet(seat)
+
+    team = Team(2)
+    with pytest.raises(KeyError, match="gone"):
+        team.run(job)
+    team.close()
+
+
+def test_denormals_are_restored(small):
+    products = []
+    polyad.fit(
+        small, 2, method=polyad.MU(1), callback=lambda *_: products.append(np.float32(1e-38) / 4)
+    )
+    assert products[0].view(np.int32) > 0
+
+
+def run_python(script, **environment):
+    command = [sys.executable, "-c", script]
+    return subprocess.run(
+        command, env=os.environ | environment, capture_output=True, text=True, check=True
+    ).stdout
+
+
+def test_a_second_process_compiles_nothing(small):
+    polyad.fit(small, 2, method=polyad.MU(1))
+    script = """
+import numpy, polyad
+from polyad.kernels.multiplicative import sweep
+polyad.fit(numpy.ones((3, 3, 3)), 1, method=polyad.MU(1))
+print(len(sweep.stats.cache_hits), len(sweep.stats.cache_misses))
+"""
+    assert run_python(script).split() == ["1", "0"]
+
+
+def test_narrow_vectors_with_bounds_checks_give_the_same_fit():
+    script = """
+import polyad
+tensor, _ = polyad.planted((3, 90, 700), 4, 50_001, skew=1, boost=3, seed=0)
+for method in polyad.MU(3), polyad.Adam(1, samples=(50, 51), steps=20, rate=1e-5):
+    print(polyad.fit(tensor, 19, method=method, seed=0).objective)
+"""
+    plain = run_python(script)
+    checked = run_python(script, NUMBA_CPU_NAME="generic", NUMBA_BOUNDSCHECK="1")
+    np.testing.assert_allclose(
+        np.array(checked.split(), float), np.array(plain.split(), float), rtol=1e-6
+    )

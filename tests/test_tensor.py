@@ -1,0 +1,119 @@
+import pickle
+from collections import Counter
+
+import numpy as np
+import pytest
+
+import polyad
+from polyad import Mode, Model, SparseTensor
+from tests import oracles
+
+
+@pytest.mark.parametrize("shape", [(4, 3), (5, 1, 4), (3,) * 6, (70_000,) * 4, (2**31 - 1,) * 5])
+@pytest.mark.parametrize("seed", range(3))
+def test_cells_are_sorted_and_summed(shape, seed):
+    random = np.random.default_rng(seed)
+    coords = random.integers(0, shape, (40, len(shape)))[random.integers(40, size=200)]
+    values = random.integers(-1, 4, 200)
+    expected = Counter()
+    for cell, value in zip(coords.tolist(), values.tolist(), strict=True):
+        expected[tuple(cell)] += value
+    cells = oracles.labelled_cells(SparseTensor(coords, values, shape))
+    assert list(cells.items()) == sorted(item for item in expected.items() if item[1])
+
+
+def test_duplicates_add_up():
+    assert SparseTensor([[1, 1], [1, 1]], [1, 3], (2, 2)).values.tolist() == [4]
+
+
+def test_tensor_owns_its_cells():
+    coords, values = np.array([[0, 0], [1, 1]], np.int32), np.array([1.0, 2.0])
+    tensor = SparseTensor(coords, values, (2, 2))
+    coords[0], values[0] = 99, 99
+    assert oracles.labelled_cells(tensor) == {(0, 0): 1, (1, 1): 2}
+    for copy in tensor, pickle.loads(pickle.dumps(tensor)):
+        with pytest.raises(ValueError, match="read-only"):
+            copy.coords[0] = 99
+
+
+def test_dense_round_trip():
+    dense = np.random.default_rng(0).poisson(0.5, (4, 3, 5))
+    assert np.array_equal(SparseTensor.from_dense(dense).to_dense(), dense)
+
+
+def test_more_cells_than_int64_prints_and_is_not_made_dense():
+    tensor = SparseTensor([[0] * 4, [69_999] * 4], [1, 2], (70_000,) * 4)
+    assert tensor.cells == 70_000**4
+    assert "2 nonzeros" in repr(tensor)
+    with pytest.raises(ValueError, match="GB of memory"):
+        tensor.to_dense()
+
+
+@pytest.mark.parametrize(
+    ("coords", "values", "shape", "message"),
+    [
+        ([[0, 2]], [1], (2, 2), r"coords\[0\] has index 2 in mode 1"),
+        ([[0, 0], [-1, 0]], [1, 1], (2, 2), r"coords\[1\] has index -1 in mode 0"),
+        ([[0, 2**32]], [1], (2, 2), "index 4294967296"),
+        ([[0, 0.5]], [1], (2, 2), "not whole"),
+        ([[0, 1]], [np.nan], (2, 2), r"\(0, 1\) is NaN"),
+        ([[0, 1]], [np.inf], (2, 2), "infinite"),
+        ([[0, 1]], [1, 2], (2, 2), "one number for each"),
+        ([[0, 1, 0]], [1], (2, 2), "2 columns"),
+        ([[0]], [1], (2,), "2 to 32 modes"),
+        ([[0, 0]], [1], (2, 0), "size of mode 1"),
+        ([[0, 0]], ["1"], (2, 2), "real numbers"),
+        ([[0, 0]], [1j], (2, 2), "real numbers"),
+    ],
+)
+def test_bad_tensors_are_named(coords, values, shape, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        SparseTensor(coords, values, shape)
+
+
+def test_modes_must_fit():
+    with pytest.raises(ValueError, match="3 labels for a size of 2"):
+        SparseTensor([[0, 0]], [1], (2, 2), [Mode("a", "xyz"), "b"])
+    with pytest.raises(ValueError, match="named 'a'"):
+        SparseTensor([[0, 0]], [1], (2, 2), ["a", "a"])
+    with pytest.raises(ValueError, match="'x' more than once"):
+        Mode("a", "xx")
+
+
+@pytest.mark.parametrize("norm", [1, 2])
+def test_normalising_keeps_the_model(norm):
+    random = np.random.default_rng(0)
+    factors = [random.normal(size=(size, 3)) for size in (4, 5, 2)]
+    factors[1][:, 2] = 0
+    model = Model([1, -2, 3], factors)
+    dense = np.einsum("r,ir,jr,kr->ijk", model.weights, *factors)
+    unit = model.normalised(norm).largest_first()
+    np.testing.assert_allclose(unit.to_dense(), dense)
+    np.testing.assert_allclose(unit.values_at(np.argwhere(dense)), dense.ravel())
+    for factor in unit.factors:
+        np.testing.assert_allclose(np.linalg.norm(factor, norm, axis=0), 1)
+
+
+def test_bad_models_are_named():
+    with pytest.raises(ValueError, match=r"factors\[1\] must be a matrix"):
+        Model([1, 1], [np.ones((2, 2)), np.ones((2, 3))])
+    with pytest.raises(ValueError, match=r"factors\[0\] holds a NaN"):
+        Model([1], [[[np.nan]], [[1]]])
+    with pytest.raises(ValueError, match="index -1"):
+        Model([1], [[[1]], [[1]]]).values_at([[0, -1]])
+
+
+def test_planted_counts_follow_their_model():
+    tensor, model = polyad.planted((6, 5, 4), 3, 200_000, noise=0.2, boost=5, skew=1, seed=0)
+    expected = model.to_dense() + 0.2 * 200_000 / 120
+    chi_square = ((tensor.to_dense() - expected) ** 2 / expected).sum()
+    assert tensor.values.sum() == 200_000
+    assert 70 < chi_square < 180
+
+
+def test_default_planted_tensor_is_a_hundredth_of_a_percent_dense():
+    tensor, model = polyad.planted(seed=0)
+    assert (tensor.shape, model.rank) == ((1000, 1000, 1000), 20)
+    assert 96_000 < tensor.nnz < 100_000
+    assert model.weights.sum() == pytest.approx(90_000)
+    assert oracles.same_cells(tensor, polyad.planted(seed=0).tensor)
