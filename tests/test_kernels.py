@@ -10,7 +10,7 @@ import pytest
 import polyad
 from polyad.engines.cpu.team import Team
 from polyad.kernels.compiling import kernel
-from polyad.kernels.likelihood import logarithm
+from polyad.kernels.functions import logarithm
 from polyad.kernels.memory import load, store
 from polyad.kernels.threads import wait_for_team
 
@@ -66,7 +66,7 @@ def test_a_second_process_compiles_nothing(small):
     polyad.fit(small, 2, method=polyad.MU(1))
     script = """
 import numpy, polyad
-from polyad.kernels.multiplicative import sweep
+from polyad.kernels.sweep import sweep
 polyad.fit(numpy.ones((3, 3, 3)), 1, method=polyad.MU(1))
 print(len(sweep.stats.cache_hits), len(sweep.stats.cache_misses))
 """

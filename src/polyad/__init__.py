@@ -4,8 +4,8 @@ from polyad.analysis.matching import match_score
 from polyad.api.fitting import EmptyComponentWarning, fit
 from polyad.api.result import Fit, load
 from polyad.cp.adam import Adam
+from polyad.cp.alternating import MU, PDNR, PQNR
 from polyad.cp.cycle import Cycle
-from polyad.cp.mu import MU
 from polyad.cp.stage import Stage, Stop
 from polyad.io.reading import read, read_model
 from polyad.tensor import Mode, Model, SparseTensor
@@ -13,6 +13,8 @@ from polyad.tensor.planted import planted
 
 __all__ = [
     "MU",
+    "PDNR",
+    "PQNR",
     "Adam",
     "Cycle",
     "EmptyComponentWarning",

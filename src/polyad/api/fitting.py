@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from polyad import checks
 from polyad.api.result import Fit
 from polyad.cp.adam import Adam
+from polyad.cp.alternating import MU
 from polyad.cp.cycle import Cycle
 from polyad.cp.driver import Control, Step
-from polyad.cp.mu import MU
 from polyad.cp.multistart import run_starts
 from polyad.cp.stage import Stage
 from polyad.report.progress import progress_bar

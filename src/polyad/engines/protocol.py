@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Protocol, Self
 
+from polyad.kernels.rules import RowRule
 from polyad.tensor import Mode, Model
 
 
@@ -51,10 +52,8 @@ class Engine(Protocol):
     def evaluate(self, model: Model) -> Iterate:
         """The exact objective of a normalised model: infinite if it is zero at a count."""
 
-    def mu_sweeps(
-        self, model: Model, inner: int, tol: float, kappa: float, kappa_tol: float
-    ) -> Iterator[Iterate]:
-        """CP-APR MU iterations without end."""
+    def sweeps(self, model: Model, rule: RowRule) -> Iterator[Iterate]:
+        """CP-APR iterations without end."""
 
     def start_adam(self, model: Model, settings: AdamSettings) -> AdamState:
         """Take the model's factors, as they are scaled, for parameters; ignore its weights."""

@@ -118,7 +118,7 @@ def _add_gradient(
     size = len(sample.counts)
     order = len(sample.rows) // size
     for at in range(0, size, LANES):
-        later = as_rows(load(work.slopes, at, LANES))
+        later = as_rows(load(work.slopes, at, LANES), CHUNK)
         for mode in range(order - 1, first, -1):
             store(work.later_products, mode * _BLOCK, later)
             picks = sample.rows, mode * size + at, 1, CHUNK, origin

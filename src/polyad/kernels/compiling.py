@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core.caching import FunctionCache
-from numba.extending import register_jitable
+from numba.extending import overload, register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -47,3 +47,21 @@ def kernel(function: Function) -> Function:
 def inlined(function: Function) -> Function:
     """Compile a function that only kernels call, into each of its callers."""
     return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
+
+
+def by_first_argument(choices: dict[type, Callable[..., Any]]) -> Callable[..., Any]:
+    """A function for kernels that is one of `choices`, by the named tuple it is given first."""
+
+    def chosen(first: Any, *rest: Any) -> Any:
+        return choices[type(first)](first, *rest)
+
+    @overload(chosen, jit_options={"forceinline": True, **_OPTIONS})  # type: ignore[untyped-decorator]
+    def compile_choice(first: Any, *rest: Any) -> Any:
+        choice = choices[first.instance_class]
+
+        def forward(first: Any, *rest: Any) -> Any:
+            return choice(first, *rest)
+
+        return forward
+
+    return chosen

@@ -1,25 +1,21 @@
 """The data term of the Poisson objective, sum(x log m), in double precision."""
 
-import math
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from polyad.kernels.compiling import inlined, kernel
+from polyad.kernels.functions import logarithm
 from polyad.kernels.memory import gather_rows, load
 from polyad.kernels.packed import Doubles, Indices, Packed
 from polyad.kernels.shuffles import CHUNK, repeated, row_sums, total
 from polyad.kernels.threads import Seat, share, wait_for_team
-from polyad.kernels.vector import LANES, Vector, full, split_exponent, where, widened
+from polyad.kernels.vector import LANES, Vector, full, where, widened
 
 #: Nonzeros are summed in this many parts whatever the team, so that any team gives the same bits.
 PARTS = 64
 BATCH = 8
-
-_LOG_TWO = math.log(2)
-_SMALLEST = float(np.finfo(np.float64).tiny)
-_LARGEST = float(np.finfo(np.float64).max)
 
 
 class Nonzeros(NamedTuple):
@@ -39,20 +35,6 @@ def flatten(coords: Indices, values: Doubles) -> Nonzeros:
     for array in arrays:
         array.setflags(write=False)
     return Nonzeros(*arrays)
-
-
-@inlined
-def logarithm(value: Vector) -> Vector:
-    """log(value) to a few units in the last place; -inf for zero, NaN and infinity."""
-    fraction, exponent = split_exponent(value)
-    # log f = 2 atanh(s), and s * s < 0.03, so ten terms of the series reach 1e-16.
-    s = (fraction - 1.0) / (fraction + 1.0)
-    z = s * s
-    zz = z * z
-    even = 2.0 + zz * (2 / 5 + zz * (2 / 9 + zz * (2 / 13 + zz * (2 / 17))))
-    odd = 2 / 3 + zz * (2 / 7 + zz * (2 / 11 + zz * (2 / 15 + zz * (2 / 19))))
-    result = exponent * _LOG_TWO + s * (even + z * odd)
-    return where((value >= _SMALLEST) & (value < _LARGEST), result, -np.inf)
 
 
 def _term_summer(size: int) -> Callable[[Packed, Doubles, Indices, int, int], Vector]:

@@ -119,9 +119,10 @@ def gather_rows(table: Any, picks: Any, count: Any, size: Any = None) -> tuple[A
 def _scatter(table: Any, picks: Any, block: Any, *, adding: bool) -> tuple[Any, Lowering]:
     def emit(context: Any, builder: Any, data: Any, chosen: Any, value: Any) -> None:
         memory = Memory(context, builder, table, data)
-        offsets = _row_offsets(context, builder, picks, chosen, block.size // CHUNK)
-        for offset, row in zip(offsets, split(builder, value, CHUNK), strict=True):
-            memory.store(offset, builder.fadd(memory.load(offset, CHUNK), row) if adding else row)
+        size = block.size // LANES
+        offsets = _row_offsets(context, builder, picks, chosen, LANES)
+        for offset, row in zip(offsets, split(builder, value, size), strict=True):
+            memory.store(offset, builder.fadd(memory.load(offset, size), row) if adding else row)
 
     return types.none, emit
 
@@ -133,5 +134,5 @@ def store_rows(table: Any, picks: Any, block: Any) -> tuple[Any, Lowering]:
 
 @operation
 def add_to_rows(table: Any, picks: Any, block: Any) -> tuple[Any, Lowering]:
-    """Add a block's rows one after another, so that a row may be picked twice."""
+    """Add a block's LANES rows one after another, so that a row may be picked twice."""
     return _scatter(table, picks, block, adding=True)

@@ -1,106 +1,31 @@
-"""One CP-APR MU iteration (Chi and Kolda, 2012) over all modes, run by a team of threads."""
+"""Multiplicative updates of one group of rows (Chi and Kolda, 2012)."""
 
-from typing import NamedTuple
-
-from polyad.kernels.compiling import inlined, kernel
-from polyad.kernels.lanes import Lanes
-from polyad.kernels.likelihood import Nonzeros, log_likelihood
-from polyad.kernels.memory import gather_rows, load, prefetch_to_write, store, store_rows
-from polyad.kernels.packed import Doubles, Integers, Packed, Reals
-from polyad.kernels.ratios import Turn, Workspace, compute_ratios, sum_over_spread
-from polyad.kernels.shuffles import CHUNK, by_columns, by_rows, folded, largest, repeated
-from polyad.kernels.threads import (
-    Seat,
-    alone,
-    claim,
-    enter,
-    leave,
-    wait_for_team,
-)
-from polyad.kernels.vector import (
-    LANES,
-    Vector,
-    absolute,
-    converted,
-    from_bits,
-    full,
-    maximum,
-    minimum,
-    to_bits,
-    where,
-    widened,
-)
-
-_BLOCK = LANES * CHUNK
-# Weights stay above this share of the events, so that dividing by them cannot overflow.
-_LEAST_SHARE = 1e-20
-
-
-class Settings(NamedTuple):
-    inner: int
-    tol: float
-    kappa: float
-    kappa_tol: float
-    events: float
-
-
-class Ledger(NamedTuple):
-    """What a team shares. Results are kept task by task, to be summed in a fixed order."""
-
-    shared_tasks: Integers  # by mode
-    piece_sums: Doubles
-    column_sums: Doubles  # by task and component
-    violations: Doubles  # by task: the largest KKT measure
-    lifts: Integers  # by task: nonzero if any row took a kappa step
-    likelihood_parts: Doubles
+from polyad.kernels.compiling import inlined
+from polyad.kernels.memory import load, store
+from polyad.kernels.packed import Doubles, Packed
+from polyad.kernels.ratios import compute_ratios
+from polyad.kernels.rules import Multiplicative
+from polyad.kernels.threads import Seat
+from polyad.kernels.tiles import Turn, Workspace
+from polyad.kernels.vector import LANES, Vector, from_bits, full, to_bits, where
 
 
 @inlined
-def _load_rows(turn: Turn, work: Workspace, gains: Doubles, group: int) -> None:
-    lanes, width = turn.lanes, len(turn.model.weights)
-    # Another core may hold the lines that these rows will be written to.
-    for lane in range(group * LANES, (group + 1) * LANES, lanes.spreads[group]):
-        for column in range(0, width, CHUNK):
-            prefetch_to_write(turn.model.table, lanes.rows[lane] * width + column)
-    # Rows without nonzeros go straight to their optimum, zero.
-    occupied = 1.0 if lanes.first_steps[group + 1] > lanes.first_steps[group] else 0.0
-    for column in range(0, width, CHUNK):
-        gain = converted(load(gains, column, CHUNK) * occupied, work.rows)
-        block = gather_rows(turn.previous, (lanes.rows, group * LANES, 1, width, column), LANES)
-        store(work.rows, column * LANES, by_columns(block * repeated(gain, LANES)))
-
-
-@inlined
-def _store_rows(
-    turn: Turn, work: Workspace, gains: Doubles, group: int, sums: Doubles, at: int
-) -> None:
-    """Write the rows back to the table, and add them to the column sums at `sums[at:]`."""
-    lanes, model = turn.lanes, turn.model
-    width = len(model.weights)
-    for column in range(0, width, CHUNK):
-        gain = converted(load(gains, width + column, CHUNK), work.rows)
-        block = by_rows(load(work.rows, column * LANES, _BLOCK)) * repeated(gain, LANES)
-        store_rows(model.table, (lanes.rows, group * LANES, 1, width, column), block)
-        added = folded(widened(block), CHUNK) / lanes.spreads[group]
-        store(sums, at + column, load(sums, at + column, CHUNK) + added)
-
-
-@inlined
-def _take_kappa_step(model: Packed, work: Workspace, settings: Settings) -> int:
+def _take_kappa_step(model: Packed, work: Workspace, rule: Multiplicative) -> int:
     """Lift entries stuck at zero though the gradient would raise them. Returns their lanes."""
     lifted = 0
     for r in range(model.rank):
         row = load(work.rows, r * LANES, LANES)
-        growing = load(work.ratios, r * LANES, LANES) > 1 + settings.tol
-        stuck = growing & (row < settings.kappa_tol * model.weights[r])
-        store(work.rows, r * LANES, where(stuck, row + settings.kappa * model.weights[r], row))
+        growing = load(work.ratios, r * LANES, LANES) > 1 + rule.tol
+        stuck = growing & (row < rule.kappa_tol * model.weights[r])
+        store(work.rows, r * LANES, where(stuck, row + rule.kappa * model.weights[r], row))
         lifted |= to_bits(stuck)
     return lifted
 
 
 @inlined
-def _solve_group(
-    seat: Seat, turn: Turn, work: Workspace, settings: Settings, piece_sums: Doubles, group: int
+def solve_multiplicatively(
+    rule: Multiplicative, seat: Seat, turn: Turn, work: Workspace, piece_sums: Doubles, group: int
 ) -> tuple[Vector, int]:
     """Update `work.rows` until each meets the tolerance.
 
@@ -110,130 +35,18 @@ def _solve_group(
     on_entry, lifted = full(work.rows, 0.0, LANES), 0
     iteration = 0
     # A kappa step is always followed by an update, which restores the row's total.
-    while iteration < settings.inner or (iteration == 1 and lifted != 0):
-        spread = compute_ratios(seat, turn, work, piece_sums, group, iteration)
-        violation = full(work.rows, 0.0, LANES)
-        for r in range(rank):
-            ratio = sum_over_spread(load(work.ratios, r * LANES, LANES), spread)
-            store(work.ratios, r * LANES, ratio)
-            slack = minimum(load(work.rows, r * LANES, LANES), 1.0 - ratio)
-            violation = maximum(violation, absolute(slack))
+    while iteration < rule.inner or (iteration == 1 and lifted != 0):
+        violation = compute_ratios(seat, turn, work, piece_sums, group, iteration)
         if iteration == 0:
             on_entry = violation
-        allowed = -1 if iteration < settings.inner else lifted
-        unsolved = (violation >= settings.tol) & from_bits(allowed, LANES)
+        allowed = -1 if iteration < rule.inner else lifted
+        unsolved = (violation >= rule.tol) & from_bits(allowed, LANES)
         if to_bits(unsolved) == 0:
             break
         for r in range(rank):
             factor = where(unsolved, load(work.ratios, r * LANES, LANES), 1.0)
             store(work.rows, r * LANES, load(work.rows, r * LANES, LANES) * factor)
-        if iteration == 0 and settings.kappa > 0:
-            lifted = _take_kappa_step(turn.model, work, settings)
+        if iteration == 0 and rule.kappa > 0:
+            lifted = _take_kappa_step(turn.model, work, rule)
         iteration += 1
     return on_entry, lifted
-
-
-@inlined
-def _solve_task(
-    seat: Seat,
-    turn: Turn,
-    work: Workspace,
-    gains: Doubles,
-    settings: Settings,
-    ledger: Ledger,
-    task: int,
-) -> None:
-    lanes, model = turn.lanes, turn.model
-    width = len(model.weights)
-    is_scribe = seat.member == 0
-    if is_scribe:
-        for r in range(width):
-            ledger.column_sums[task * width + r] = 0.0
-    violations, lifts = full(work.rows, 0.0, LANES), 0
-    for group in range(lanes.first_groups[task], lanes.first_groups[task + 1]):
-        _load_rows(turn, work, gains, group)
-        on_entry, lifted = _solve_group(seat, turn, work, settings, ledger.piece_sums, group)
-        violations = maximum(violations, on_entry)
-        lifts |= lifted
-        if is_scribe:
-            _store_rows(turn, work, gains, group, ledger.column_sums, task * width)
-    if is_scribe:
-        ledger.violations[task], ledger.lifts[task] = largest(violations), lifts
-
-
-@inlined
-def _open_mode(model: Packed, work: Workspace, gains: Doubles, mode: int) -> None:
-    """Set the gains that turn table rows into B and back, and the scales of Pi."""
-    width = len(model.weights)
-    size = model.first_rows[mode + 1] - model.first_rows[mode]
-    for r in range(width):
-        alive = model.weights[r] > 0
-        scale = 1.0
-        for other in range(len(model.first_rows) - 1):
-            if other != mode:
-                rows = model.first_rows[other + 1] - model.first_rows[other]
-                scale *= rows / model.sums[other * width + r]
-        work.scales[r] = scale if alive else 0.0
-        gains[r] = model.weights[r] / model.sums[mode * width + r] if alive else 0.0
-        gains[width + r] = size / model.weights[r] if alive else 0.0
-
-
-@inlined
-def _close_mode(lanes: Lanes, model: Packed, ledger: Ledger, mode: int, events: float) -> None:
-    """Move the new column sums into the weights."""
-    width = len(model.weights)
-    size = model.first_rows[mode + 1] - model.first_rows[mode]
-    for column in range(0, width, CHUNK):
-        sums = full(model.sums, 0.0, CHUNK)
-        for task in range(lanes.first_tasks[mode], lanes.first_tasks[mode + 1]):
-            sums += load(ledger.column_sums, task * width + column, CHUNK)
-        store(model.sums, mode * width + column, sums)
-        weights = maximum(_LEAST_SHARE * events, load(model.weights, column, CHUNK) * sums / size)
-        store(model.weights, column, where(sums > 0.0, weights, 0.0))
-
-
-@kernel
-def sweep(
-    seat: Seat,
-    data: Nonzeros,
-    lanes: Lanes,
-    previous: Reals,
-    model: Packed,
-    work: Workspace,
-    gains: Doubles,
-    settings: Settings,
-    ledger: Ledger,
-) -> tuple[float, float, int]:
-    """Advance the table `previous` into `model`. Returns the objective, KKT measure and lifts.
-
-    The table is the team's. Each member has its own copy of the model's sums and weights.
-    """
-    float_mode = enter(seat)
-    for mode in range(len(model.first_rows) - 1):
-        _open_mode(model, work, gains, mode)
-        turn = Turn(lanes, previous, model, mode)
-        task = lanes.first_tasks[mode] - 1
-        first_unshared = lanes.first_tasks[mode] + ledger.shared_tasks[mode]
-        while True:
-            together = task + 1 < first_unshared
-            task = task + 1 if together else first_unshared + claim(seat, mode)
-            if task >= lanes.first_tasks[mode + 1]:
-                break
-            _solve_task(
-                seat if together else alone(seat), turn, work, gains, settings, ledger, task
-            )
-        wait_for_team(seat)
-        _close_mode(lanes, model, ledger, mode, settings.events)
-
-    violation, lifts, weight = 0.0, 0, 0.0
-    for task in range(len(ledger.violations)):
-        violation = max(violation, ledger.violations[task])
-        lifts |= ledger.lifts[task]
-    # The best total weight is the number of events. Rounding and early stops leave it slightly off.
-    for r in range(model.rank):
-        weight += model.weights[r]
-    for r in range(model.rank):
-        model.weights[r] *= settings.events / weight
-    likelihood = log_likelihood(seat, data, model, gains, ledger.likelihood_parts)
-    leave(seat, float_mode)
-    return settings.events - likelihood, violation, lifts

@@ -127,10 +127,11 @@ def row_sums(block: Any, rows: Any) -> tuple[Any, Lowering]:
     result = VectorType(block.dtype, rows.literal_value)
 
     def emit(_: Any, builder: Any, value: Any, __: Any) -> Any:
-        whole_rows = split(builder, value, block.size // result.size)
-        chunks = [_halved(builder, row, CHUNK, builder.fadd) for row in whole_rows]
-        parts = split(builder, join(builder, chunks), result.size)
-        for _ in range(_STAGES):
+        parts = split(builder, value, block.size // result.size)
+        if parts[0].type.count != result.size:
+            chunks = [_halved(builder, row, CHUNK, builder.fadd) for row in parts]
+            parts = split(builder, join(builder, chunks), result.size)
+        while len(parts) > 1:
             evens, odds = _every_other(builder, parts, 0), _every_other(builder, parts, 1)
             parts = list(map(builder.fadd, evens, odds))
         return parts[0]
@@ -139,13 +140,12 @@ def row_sums(block: Any, rows: Any) -> tuple[Any, Lowering]:
 
 
 @operation
-def as_rows(vector: Any) -> tuple[Any, Lowering]:
-    """A block whose i-th row repeats the i-th number."""
+def as_rows(vector: Any, size: Any) -> tuple[Any, Lowering]:
+    """A block whose i-th row is `size` copies of the i-th number."""
+    picks = [place // size.literal_value for place in range(vector.size * size.literal_value)]
+    registers = [picks[start : start + LANES] for start in range(0, len(picks), LANES)]
 
-    def emit(_: Any, builder: Any, value: Any) -> Any:
-        size = vector.size
-        picks = [place // CHUNK for place in range(size * CHUNK)]
-        starts = range(0, len(picks), size)
-        return join(builder, [shuffle(builder, value, value, picks[s : s + size]) for s in starts])
+    def emit(_: Any, builder: Any, value: Any, __: Any) -> Any:
+        return join(builder, [shuffle(builder, value, value, chosen) for chosen in registers])
 
-    return VectorType(vector.dtype, vector.size * CHUNK), emit
+    return VectorType(vector.dtype, len(picks)), emit

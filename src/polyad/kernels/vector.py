@@ -123,6 +123,7 @@ for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truedi
     _define_operator(getattr(operator, "i" + _name), _arithmetic(_instruction))
 for _name, _relation in {"lt": "<", "gt": ">", "ge": ">="}.items():
     _define_operator(getattr(operator, _name), _comparison(_relation), compares=True)
+_define_operator(operator.or_, lambda builder, a, b: builder.or_(a, b))
 _define_operator(operator.and_, lambda builder, a, b: builder.and_(a, b))
 
 
@@ -147,11 +148,13 @@ def full(array: Any, value: Any, size: Any) -> tuple[Any, Lowering]:
 
 @operation
 def where(mask: Any, chosen: Any, otherwise: Any) -> tuple[Any, Lowering]:
-    def emit(context: Any, builder: Any, condition: Any, first: Any, second: Any) -> Any:
-        second = _as_vector(context, builder, second, otherwise, chosen)
-        return builder.select(condition, first, second)
+    like = chosen if isinstance(chosen, VectorType) else otherwise
 
-    return chosen, emit
+    def emit(context: Any, builder: Any, condition: Any, first: Any, second: Any) -> Any:
+        first = _as_vector(context, builder, first, chosen, like)
+        return builder.select(condition, first, _as_vector(context, builder, second, otherwise, like))
+
+    return like, emit
 
 
 @operation
@@ -189,6 +192,11 @@ def to_bits(mask: Any) -> tuple[Any, Lowering]:
 
 
 @operation
+def lowest_bit(bits: Any) -> tuple[Any, Lowering]:
+    return bits, lambda _, builder, value: builder.cttz(value, ir.IntType(1)(1))
+
+
+@operation
 def from_bits(bits: Any, size: Any) -> tuple[Any, Lowering]:
     result = VectorType(types.boolean, size.literal_value)
 
@@ -199,16 +207,20 @@ def from_bits(bits: Any, size: Any) -> tuple[Any, Lowering]:
     return result, emit
 
 
+def _layout(vector: VectorType) -> tuple[Any, Any, Any]:
+    """The integers as wide as a vector's numbers; and as those, sqrt(1/2) and the mantissa's length."""
+    bits = vector.dtype.bitwidth
+    integers = ir.VectorType(ir.IntType(bits), vector.size)
+    root_half, places = {32: (0x3F3504F3, 23), 64: (0x3FE6A09E667F3BCD, 52)}[bits]
+    return integers, integers([root_half] * vector.size), integers([places] * vector.size)
+
+
 @operation
 def split_exponent(vector: Any) -> tuple[Any, Lowering]:
-    """Positive, normal doubles as (fraction, exponent), the fraction within [1/sqrt 2, sqrt 2)."""
+    """Positive, normal numbers as (fraction, exponent), the fraction within [1/sqrt 2, sqrt 2)."""
 
     def emit(context: Any, builder: Any, value: Any) -> Any:
-        integers = ir.VectorType(ir.IntType(64), vector.size)
-        root_half, places = (
-            integers([0x3FE6A09E667F3BCD] * vector.size),
-            integers([52] * vector.size),
-        )
+        integers, root_half, places = _layout(vector)
         bits = builder.bitcast(value, integers)
         exponent = builder.ashr(builder.sub(bits, root_half), places)
         fraction = builder.bitcast(builder.sub(bits, builder.shl(exponent, places)), value.type)
@@ -217,3 +229,20 @@ def split_exponent(vector: Any) -> tuple[Any, Lowering]:
         return context.make_tuple(builder, types.UniTuple(vector, 2), parts)
 
     return types.UniTuple(vector, 2), emit
+
+
+@operation
+def with_exponent(vector: Any, exponent: Any) -> tuple[Any, Lowering]:
+    """`vector * 2 ** exponent`, for whole exponents that leave the numbers normal."""
+
+    def emit(_: Any, builder: Any, value: Any, power: Any) -> Any:
+        integers, _, places = _layout(vector)
+        shift = builder.shl(builder.fptosi(power, integers), places)
+        return builder.bitcast(builder.add(builder.bitcast(value, integers), shift), value.type)
+
+    return vector, emit
+
+
+@operation
+def rounded(vector: Any) -> tuple[Any, Lowering]:
+    return vector, _lanewise("rint")

@@ -11,8 +11,8 @@ from polyad.engines.cpu.store import Store
 from polyad.engines.cpu.sweeps import sweeps
 from polyad.engines.cpu.team import Team
 from polyad.engines.protocol import AdamSettings, Iterate
-from polyad.kernels.multiplicative import Settings
 from polyad.kernels.packed import pack
+from polyad.kernels.rules import RowRule
 from polyad.tensor import Model
 
 # With less to do than this, waking a thread costs more than it saves.
@@ -39,11 +39,8 @@ class CpuEngine:
         packed = pack(self._checked(model), np.float64)
         return Iterate(objective.evaluate(self._store, self._team, packed).objective, lambda: model)
 
-    def mu_sweeps(
-        self, model: Model, inner: int, tol: float, kappa: float, kappa_tol: float
-    ) -> Iterator[Iterate]:
-        settings = Settings(int(inner), float(tol), float(kappa), float(kappa_tol), self.events)
-        return sweeps(self._store, self._team, self._checked(model), settings)
+    def sweeps(self, model: Model, rule: RowRule) -> Iterator[Iterate]:
+        return sweeps(self._store, self._team, self._checked(model), rule)
 
     def start_adam(self, model: Model, settings: AdamSettings) -> CpuAdam:
         return CpuAdam.start(self._store, self._team, self._checked(model), settings)

@@ -1,4 +1,4 @@
-"""MU iterations on the CPU: buffers, and the choice of precision."""
+"""CP-APR iterations on the CPU: buffers, and the choice of precision."""
 
 import math
 from collections.abc import Iterator
@@ -6,13 +6,15 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import DTypeLike
 
+from polyad import checks
 from polyad.engines.cpu import objective
 from polyad.engines.cpu.store import Store
 from polyad.engines.cpu.team import Team
 from polyad.engines.protocol import Iterate
-from polyad.kernels import lanes, likelihood, ratios
-from polyad.kernels.multiplicative import Ledger, Settings, sweep
+from polyad.kernels import lanes, likelihood, tiles
 from polyad.kernels.packed import Packed, aligned_empty, pack, padded
+from polyad.kernels.rules import Multiplicative, RowRule
+from polyad.kernels.sweep import Ledger, sweep
 from polyad.kernels.threads import Seat
 from polyad.tensor import Model
 
@@ -20,34 +22,38 @@ from polyad.tensor import Model
 _LEAST_SINGLE_KKT = 1e-5
 
 
-def sweeps(store: Store, team: Team, model: Model, settings: Settings) -> Iterator[Iterate]:
+def sweeps(store: Store, team: Team, model: Model, rule: RowRule) -> Iterator[Iterate]:
     """Iterate in single precision, and in double once that overflows or is too coarse."""
     last = None
-    for iterate in _sweeps_in(np.float32, store, team, model, settings):
+    for iterate in _sweeps_in(np.float32, store, team, model, rule):
         if iterate.objective == math.inf:
             break
         yield (last := iterate)
-        if iterate.kkt < _LEAST_SINGLE_KKT and settings.tol < _LEAST_SINGLE_KKT:
+        if iterate.kkt < _LEAST_SINGLE_KKT and rule.tol < _LEAST_SINGLE_KKT:
             break
-    yield from _sweeps_in(np.float64, store, team, last.model() if last else model, settings)
+    yield from _sweeps_in(np.float64, store, team, last.model() if last else model, rule)
 
 
 def _sweeps_in(
-    dtype: DTypeLike, store: Store, team: Team, model: Model, settings: Settings
+    dtype: DTypeLike, store: Store, team: Team, model: Model, rule: RowRule
 ) -> Iterator[Iterate]:
     with np.errstate(over="ignore"):  # An overflow shows in the objective.
         layout = store.lanes(dtype, team)
         current = pack(model, dtype)
+    matrix_vectors = rule.matrix_vectors(model.rank)
+    checks.fits_in_memory("the row solver", matrix_vectors * 128 * team.members)
+    # Only Phi can be summed across a team; a Hessian or a line search is one member's work.
+    sharing = team.members if isinstance(rule, Multiplicative) else 1
     tasks, width = int(layout.first_tasks[-1]), padded(model.rank)
     ledger = Ledger(
-        shared_tasks=lanes.shared_tasks(layout, team.members),
+        shared_tasks=lanes.shared_tasks(layout, sharing),
         piece_sums=aligned_empty(2 * int(layout.first_pieces[-1]) * width, np.float64),
         column_sums=aligned_empty(tasks * width, np.float64),
         violations=np.empty(tasks),
         lifts=np.empty(tasks, np.int64),
         likelihood_parts=np.empty(likelihood.PARTS),
     )
-    workspaces = [ratios.workspace(layout, model.rank) for _ in range(team.members)]
+    workspaces = [tiles.workspace(layout, model.rank, matrix_vectors) for _ in range(team.members)]
     gains = [aligned_empty(2 * width, np.float64) for _ in range(team.members)]
 
     padding = sum(model.shape) * width
@@ -66,7 +72,7 @@ def _sweeps_in(
             )
             scratch = workspaces[seat.member], gains[seat.member]
             return own, sweep(
-                seat, store.nonzeros, layout, previous.table, own, *scratch, settings, ledger
+                seat, store.nonzeros, layout, previous.table, own, *scratch, rule, store.events, ledger
             )
 
         following, (value, kkt, lifts) = team.run(job, queues=len(model.factors))

@@ -1,0 +1,33 @@
+"""The sum of a tensor's pairwise marginals, as an operator that is never formed."""
+
+from polyad.kernels.compiling import kernel
+from polyad.kernels.memory import add_to_rows, gather_rows, load, store
+from polyad.kernels.packed import Reals
+from polyad.kernels.shuffles import as_rows
+from polyad.kernels.streams import Streams, batches_of, collect
+from polyad.kernels.threads import Seat, share, wait_for_team
+from polyad.kernels.vector import LANES
+
+
+@kernel
+def sum_neighbours(seat: Seat, streams: Streams, table: Reals, sums: Reals) -> None:
+    """Replace each row by the sum, over its events, of all their rows (its own among them)."""
+    width = len(table) // len(streams.marginals)
+    step = (len(streams.first_rows) - 1) * LANES
+    first_part, last_part = share(seat, streams.parts)
+    for part in range(first_part, last_part):
+        begin, end = batches_of(streams, part)
+        for batch in range(begin, end):
+            for column in range(0, width, LANES):
+                first = batch * step
+                block = gather_rows(table, (streams.rows, first, 1, width, column), LANES, LANES)
+                for at in range(first + LANES, first + step, LANES):
+                    block += gather_rows(table, (streams.rows, at, 1, width, column), LANES, LANES)
+                block *= as_rows(load(streams.shares, batch * LANES, LANES), LANES)
+                for at in range(first, first + step, LANES):
+                    add_to_rows(sums, (streams.rows, at, 1, width, part * len(table) + column), block)
+    wait_for_team(seat)
+    first, last = share(seat, len(table) // LANES)
+    for at in range(first * LANES, last * LANES, LANES):
+        store(table, at, collect(sums, at, len(table)))
+    wait_for_team(seat)
