@@ -7,13 +7,15 @@ import warnings
 import polyad
 from benchmarks.iterations import adam, mu, threads
 from benchmarks.processes import memory, startup
+from benchmarks.search import newton, planted, search
 
-BENCHMARKS = {each.__name__: each for each in (mu, adam, threads, startup, memory)}
+BENCHMARKS = {each.__name__: each for each in (mu, adam, threads, startup, memory, newton, search, planted)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", help=f"any of {', '.join(BENCHMARKS)}; by default all")
     parser.add_argument("--seed", type=int, default=0, help="draws other tensors")
+    parser.add_argument("--repeats", type=int, default=10, help="seeds for each default fit")
     parser.add_argument("--sparten", help="the path of SparTen's program, to time it too")
     options = parser.parse_args()
     if unknown := set(options.names) - set(BENCHMARKS):

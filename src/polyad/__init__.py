@@ -1,12 +1,13 @@
 """Low-rank structure in noisy tensors."""
 
+from polyad import stages
 from polyad.analysis.matching import match_score
 from polyad.api.fitting import EmptyComponentWarning, fit
 from polyad.api.result import Fit, load
 from polyad.cp.adam import Adam
 from polyad.cp.alternating import MU, PDNR, PQNR
 from polyad.cp.cycle import Cycle
-from polyad.cp.stage import Stage, Stop
+from polyad.cp.search import Search
 from polyad.io.reading import read, read_model
 from polyad.tensor import Mode, Model, SparseTensor
 from polyad.tensor.planted import planted
@@ -21,13 +22,13 @@ __all__ = [
     "Fit",
     "Mode",
     "Model",
+    "Search",
     "SparseTensor",
-    "Stage",
-    "Stop",
     "fit",
     "load",
     "match_score",
     "planted",
     "read",
     "read_model",
+    "stages",
 ]

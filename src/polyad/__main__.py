@@ -1,3 +1,4 @@
 from polyad.cli import main
 
-main()
+if __name__ == "__main__":  # Spawned workers import this file again.
+    main()

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+MAX_RANK = 10_000
+
 
 def whole_number(name: str, value: object, minimum: int, maximum: int | None = None) -> int:
     """Return `value` as an int, if it is a whole number within the bounds."""

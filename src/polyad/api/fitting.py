@@ -7,22 +7,20 @@ import secrets
 import time
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
 from polyad import checks
 from polyad.api.result import Fit
-from polyad.cp.adam import Adam
-from polyad.cp.alternating import MU
-from polyad.cp.cycle import Cycle
-from polyad.cp.driver import Control, Step
-from polyad.cp.multistart import run_starts
+from polyad.cp.driver import NEGLIGIBLE, Control, Run, Step
+from polyad.cp.ensemble import run_searches
+from polyad.cp.multistart import Launcher
 from polyad.cp.stage import Stage
 from polyad.report.progress import progress_bar
 from polyad.tensor import Model, SparseTensor
 
-MAX_RANK = 10_000
 # Relative to the smallest count.
 _EMPTY_WEIGHT = 1e-3
 
@@ -41,6 +39,7 @@ def fit(
     seed: int | None = None,
     threads: int | None = None,
     time_limit: float | None = None,
+    budget: float | None = None,
     loss: str = "poisson",
     unit: str = "events",
     progress: bool = False,
@@ -55,17 +54,21 @@ def fit(
     rank
         The number of components.
     method
-        A stage, such as ``MU()`` or a `Cycle`, to run exactly as given.
+        A stage, such as ``MU()`` or a `Cycle`, to run exactly as given. By default, independent
+        runs of `Search` and one more that pools what they found.
     init
         The model to start from, instead of a random one.
     starts
-        The number of independent runs, all of which are kept.
+        The number of independent runs, all of which are kept. By default 1 for a `method`, and
+        3 searches, or 2 where they meet only one optimum.
     seed
         The same seed gives the same bits, on any number of threads.
     threads
         By default, every core that this process may use.
     time_limit
-        Seconds after which the best model so far is returned.
+        Seconds after which the best model so far is returned, converged or not.
+    budget
+        Seconds to spend on further, longer searches. The result then depends on the clock.
     loss
         Only ``"poisson"``.
     unit
@@ -76,15 +79,19 @@ def fit(
         Called with the start's number and its newest `Step`, from the thread that runs it.
     """
     counts = _checked_counts(tensor)
-    rank = checks.whole_number("rank", rank, 1, MAX_RANK)
+    rank = checks.whole_number("rank", rank, 1, checks.MAX_RANK)
     checks.one_of("loss", loss, ["poisson"])
-    if method is None:
-        method = Cycle([Adam(epochs=4), MU()])
-    if not isinstance(method, Stage):
+    if not isinstance(method, Stage | None):
         raise TypeError(f"method must be a stage, such as polyad.MU(), not {method!r}")
     if not isinstance(unit, str):
         raise TypeError(f"unit must be text, not {unit!r}")
-    starts = 1 if starts is None else checks.whole_number("starts", starts, 1)
+    if budget is not None:
+        checks.real_number("budget", budget)
+        if method is not None:
+            raise ValueError(
+                "budget is for the default search; a method takes starts and time_limit"
+            )
+    starts = None if starts is None else checks.whole_number("starts", starts, 1)
     seed = secrets.randbits(32) if seed is None else checks.whole_number("seed", seed, 0)
     threads = available_cores() if threads is None else checks.whole_number("threads", threads, 1)
     threads = min(threads, available_cores())
@@ -93,9 +100,9 @@ def fit(
     )
     init = None if init is None else _checked_init(init, counts, rank)
     # Each running start holds about eight copies of the factors, and each finished one holds one.
-    copies = 8 * min(starts, threads) + (starts if time_limit is None else 0)
+    copies = 8 * min(starts or 2, threads) + ((starts or 1) if time_limit is None else 0)
     checks.fits_in_memory(
-        f"a fit of shape {counts.shape} at rank {rank} with {starts:,} start(s)",
+        f"a fit of shape {counts.shape} at rank {rank} with {starts or 1:,} start(s)",
         8 * sum(counts.shape) * rank * copies,
     )
 
@@ -105,20 +112,16 @@ def fit(
     control = Control(deadline=began + limit)
     control.on_step = callback or control.on_step
     store = Store(counts)
-    with progress_bar(control, starts, method.most_moves) if progress else contextlib.nullcontext():
-        runs = run_starts(
-            lambda members: CpuEngine(store, members),
-            method,
-            rank,
-            init,
-            seed,
-            starts,
-            threads,
-            control,
-        )
+    launcher = Launcher(lambda members: CpuEngine(store, members), rank, seed, threads, control)
+    shown = (starts or 1, method.most_moves) if method else (None, None)
+    with progress_bar(control, *shown) if progress else contextlib.nullcontext():
+        if method is None:
+            runs = run_searches(launcher, init, starts, budget)
+        else:
+            runs = launcher.run(method, range(starts or 1), init)
     result = Fit(
-        runs=tuple(sorted(runs, key=lambda run: run.objective)),
-        method=repr(method),
+        runs=tuple(replace(run, alternatives=()) for run in _best_first(runs, store.events)),
+        method="default" if method is None else repr(method),
         seed=seed,
         seconds=time.perf_counter() - began,
         interrupted=control.interrupted.is_set(),
@@ -129,6 +132,10 @@ def fit(
         message = f"components left with no weight: {', '.join(map(str, empty))}; try a lower rank"
         warnings.warn(message, EmptyComponentWarning, stacklevel=2)
     return result
+
+
+def _best_first(runs: list[Run], events: float) -> list[Run]:
+    return sorted(runs, key=lambda run: run.objective - run.converged * NEGLIGIBLE * events)
 
 
 def available_cores() -> int:

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from polyad import checks
 from polyad.cp.driver import Run, Step
+from polyad.cp.ensemble import agreeing
 from polyad.cp.stage import Stop
 from polyad.io.files import PathLike
 from polyad.io.model_file import read_runs, write_runs
@@ -68,6 +69,16 @@ class Fit:
         return self.runs[0].history
 
     @property
+    def independent(self) -> int:
+        """How many runs began on their own, from a random or spectral start or from `init`."""
+        return sum(not run.pooled for run in self.runs)
+
+    @property
+    def agreed(self) -> int:
+        """How many of the independent runs ended within 1e-4 of the best objective."""
+        return agreeing(self.runs)
+
+    @property
     def empty_components(self) -> tuple[int, ...]:
         """The components left with no weight: the data did not need them."""
         return tuple(np.flatnonzero(self.model.weights < self.empty_weight).tolist())
@@ -90,9 +101,14 @@ class Fit:
             f"Rank {model.rank} Poisson model of {amount(model.weights.sum())} {self.unit} ({axes})"
         )
         state = "converged" if self.converged else f"not converged ({self.stop})"
-        starts = "1 start" if len(self.runs) == 1 else f"best of {len(self.runs)} starts"
-        starts += ", interrupted" if self.interrupted else ""
-        summary = f"Objective {self.objective:,.4f}, {state}; {starts}, seed {self.seed}"
+        kind = "search" if self.method == "default" else "start"
+        runs = f"1 {kind}"
+        if self.independent > 1:
+            plural = "searches" if kind == "search" else "starts"
+            runs = f"{self.agreed} of {self.independent} independent {plural} reached it"
+            runs += " (pooling them did)" if self.agreed == 0 else ""
+        runs += "; interrupted" if self.interrupted else ""
+        summary = f"Objective {self.objective:,.4f}, {state}; {runs}; seed {self.seed}"
         components = component_lines(model, self.unit, top, self.empty_components)
         return "\n".join([printable(heading), summary, "", *components])
 

@@ -9,6 +9,7 @@ from typing import NoReturn
 import cyclopts
 
 from polyad.cli.demo import demo
+from polyad.cli.experiment import experiment
 from polyad.cli.fit import fit
 from polyad.cli.show import show
 from polyad.report.text import printable
@@ -21,6 +22,7 @@ app = cyclopts.App(
 )
 for command in fit, show, demo:
     app.command(command)
+app.command(experiment)
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:

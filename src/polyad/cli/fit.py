@@ -9,9 +9,10 @@ from cyclopts import Parameter
 import polyad
 from polyad import checks
 from polyad.cli.show import print_text
+from polyad.cp.stage import Stage
 from polyad.io.files import check_writable
 
-Method = Literal["mu", "adam", "hybrid"]
+Method = Literal["search", "mu", "pdnr", "pqnr", "adam", "hybrid"]
 
 
 def fit(
@@ -22,7 +23,7 @@ def fit(
     modes: Annotated[list[str] | None, Parameter(consume_multiple=True)] = None,
     count: str | None = None,
     output: Annotated[Path | None, Parameter(alias="-o")] = None,
-    method: Method = "hybrid",
+    method: Method = "search",
     iterations: int | None = None,
     epochs: int | None = None,
     cycles: int | None = None,
@@ -31,6 +32,7 @@ def fit(
     seed: int | None = None,
     threads: int | None = None,
     time_limit: float | None = None,
+    budget: float | None = None,
     dates: Literal["day-first", "month-first", "year-first"] | None = None,
     index_base: int | None = None,
     unit: str = "events",
@@ -55,9 +57,10 @@ def fit(
     output
         Save the fit to this file.
     method
-        mu is CP-APR, adam is GCP-Adam, and hybrid is cycles of Adam and then MU.
+        search looks for the best optimum. mu, pdnr and pqnr are CP-APR's solvers, adam is
+        GCP-Adam, and hybrid is cycles of Adam and then MU.
     iterations
-        The most MU iterations, in each cycle (1000).
+        The most CP-APR iterations, in each cycle (1000).
     epochs
         The most Adam epochs, in each cycle (4 for hybrid, 1000 for adam).
     cycles
@@ -72,6 +75,8 @@ def fit(
         By default, every core.
     time_limit
         Seconds after which to keep the best model so far.
+    budget
+        Seconds to spend on further, longer searches.
     dates
         How to read dates such as 03/04/24.
     index_base
@@ -98,6 +103,7 @@ def fit(
         seed=seed,
         threads=threads,
         time_limit=time_limit,
+        budget=budget,
         unit=unit,
         progress=sys.stderr.isatty() and not quiet,
     )
@@ -114,16 +120,19 @@ def finish(result: polyad.Fit, output: Path | None, top: int) -> int:
 
 def _stage(
     method: Method, iterations: int | None, epochs: int | None, cycles: int | None
-) -> polyad.Stage:
+) -> Stage | None:
     given = {"iterations": iterations, "epochs": epochs, "cycles": cycles}
-    allowed = {"mu": {"iterations"}, "adam": {"epochs"}, "hybrid": set(given)}[method]
+    allowed = {"search": [], "adam": ["epochs"], "hybrid": list(given)}.get(method, ["iterations"])
     for option, value in given.items():
         if value is not None and option not in allowed:
             raise ValueError(f"--{option} does not apply to --method {method}")
-    cooling = polyad.MU() if iterations is None else polyad.MU(iterations)
-    if method == "mu":
-        return cooling
+    if method == "search":
+        return None
     if method == "adam":
         return polyad.Adam() if epochs is None else polyad.Adam(epochs)
+    solver = {"pdnr": polyad.PDNR, "pqnr": polyad.PQNR}.get(method, polyad.MU)
+    cooling = solver() if iterations is None else solver(iterations)
+    if method != "hybrid":
+        return cooling
     heating = polyad.Adam(4 if epochs is None else epochs)
     return polyad.Cycle([heating, cooling], 1 if cycles is None else cycles)

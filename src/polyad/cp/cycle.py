@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from functools import partial
+from typing import Literal, NamedTuple, TypeAlias
 
 from polyad import checks
-from polyad.cp.stage import Context, Moves, Outcome, Stage, Stop
+from polyad.cp.stage import Context, Move, Moves, Outcome, Stage, Stop
 from polyad.engines import Iterate
 
 
@@ -31,6 +32,8 @@ class Cycle(Stage):
         returns the stages of the next one. A strategy ends the run early by returning none.
     cycles
         The most cycles.
+    keep
+        With ``"best"``, a cycle that ends worse than the one before is dropped.
 
     Examples
     --------
@@ -41,9 +44,11 @@ class Cycle(Stage):
 
     stages: Sequence[Stage] | Strategy
     cycles: int = 1
+    keep: Literal["last", "best"] = "last"
 
     def __post_init__(self) -> None:
         checks.whole_number("cycles", self.cycles, 1)
+        checks.one_of("keep", self.keep, ("last", "best"))
         if isinstance(self.stages, type) or not callable(self.stages):
             object.__setattr__(self, "stages", _checked(self.stages))
             if not self.stages:
@@ -63,10 +68,14 @@ class Cycle(Stage):
             stages = _checked(self.stages(tuple(past)) if callable(self.stages) else self.stages)
             if not stages:
                 break
-            before = outcome.iterate.objective
+            before = outcome
             for stage in stages:
-                outcome = yield from _in_cycle(cycle, stage.advance(outcome.iterate, context))
-            past.append(PastCycle(stages, before, outcome.iterate.objective))
+                # Where cycles nest, the outermost one's number stays on a move.
+                stamp = partial(Move._replace, cycle=cycle)
+                outcome = yield from observed(stage.advance(outcome.iterate, context), stamp)
+            past.append(PastCycle(stages, before.iterate.objective, outcome.iterate.objective))
+            if self.keep == "best" and cycle > 1 and past[-1].after > past[-1].before:
+                outcome = before
         return outcome
 
 
@@ -77,12 +86,12 @@ def _checked(stages: object) -> tuple[Stage, ...]:
     return listed
 
 
-def _in_cycle(cycle: int, moves: Moves) -> Moves:
-    """Stamp moves with their cycle. Where cycles nest, the outermost counts."""
+def observed(moves: Moves, see: Callable[[Move], Move]) -> Moves:
+    """Pass each move through `see`, and the outcome on unchanged."""
     while True:
         try:
             move = next(moves)
         except StopIteration as end:
             outcome: Outcome = end.value
             return outcome
-        yield move._replace(cycle=cycle)
+        yield see(move)

@@ -11,7 +11,7 @@ from polyad.cp.stage import Context, Move, Stage, Stop
 from polyad.tensor import Model
 
 # A converged model is preferred to one that is better by less than this, in nats per event.
-_NEGLIGIBLE = 1e-7
+NEGLIGIBLE = 1e-7
 
 
 class Step(NamedTuple):
@@ -31,6 +31,7 @@ class Run:
     """One start, and the best model that it reached.
 
     `converged` says that this very model passed its stage's test; `stop` says why the run ended.
+    A `pooled` run started from other runs' results, and so is not independent of them.
     """
 
     start: int
@@ -40,6 +41,9 @@ class Run:
     stop: Stop
     seconds: float
     history: tuple[Step, ...] = field(repr=False)
+    pooled: bool = False
+    # Passed from search to search within a fit, and not kept after it.
+    alternatives: tuple[Model, ...] = field(default=(), repr=False)
 
 
 @dataclass
@@ -62,15 +66,18 @@ def drive(start: int, stage: Stage, model: Model, context: Context, control: Con
     began = time.perf_counter()
     history: list[Step] = []
     best = Move("start", 0, context.engine.evaluate(model))
-    slack = _NEGLIGIBLE * context.engine.events
+    slack = NEGLIGIBLE * context.engine.events
     moves = stage.advance(best.iterate, context)
-    stop = None
+    stop, alternatives = None, ()
     try:
         while stop is None:
             move = next(moves)
             reached = move.iterate
             allowance = slack * (move.converged - best.converged)
-            if reached.objective <= best.iterate.objective + allowance:
+            if (
+                reached.rank == context.rank
+                and reached.objective <= best.iterate.objective + allowance
+            ):
                 best = move
             seconds = time.perf_counter() - began
             numbers = move.cycle, move.iteration, reached.objective, reached.kkt
@@ -78,7 +85,11 @@ def drive(start: int, stage: Stage, model: Model, context: Context, control: Con
             control.on_step(start, history[-1])
             stop = control.stop_reason()
     except StopIteration as end:
-        stop = end.value.stop
+        last, stop, alternatives = end.value
+        if last.rank != context.rank:
+            raise ValueError(
+                f"the method ended with {last.rank} components, not {context.rank}; end it with Merge()"
+            ) from None
     except KeyboardInterrupt:
         control.interrupted.set()
         stop = Stop.INTERRUPTED
@@ -91,6 +102,7 @@ def drive(start: int, stage: Stage, model: Model, context: Context, control: Con
         stop=Stop(stop),
         seconds=time.perf_counter() - began,
         history=tuple(history),
+        alternatives=tuple(each.model() for each in alternatives),
     )
     control.on_run(run)
     return run

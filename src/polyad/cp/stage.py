@@ -23,9 +23,10 @@ class Stop(StrEnum):
 
 @dataclass(frozen=True)
 class Context:
-    """What a stage works with: the data, and the start's own random stream."""
+    """What a stage works with: the data, the rank asked for, and the start's random stream."""
 
     engine: Engine
+    rank: int
     random: np.random.Generator
 
 
@@ -42,6 +43,7 @@ class Move(NamedTuple):
 class Outcome(NamedTuple):
     iterate: Iterate
     stop: Stop
+    alternatives: tuple[Iterate, ...] = ()  # other optima met on the way, for later searches
 
 
 Moves: TypeAlias = Generator[Move, None, Outcome]

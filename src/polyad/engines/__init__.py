@@ -1,5 +1,5 @@
 """Where the data lives. Stages see only the `Engine` protocol."""
 
-from polyad.engines.protocol import AdamSettings, AdamState, Engine, Iterate
+from polyad.engines.protocol import AdamSettings, AdamState, Counting, Engine, Iterate, Matrix
 
-__all__ = ["AdamSettings", "AdamState", "Engine", "Iterate"]
+__all__ = ["AdamSettings", "AdamState", "Counting", "Engine", "Iterate", "Matrix"]

@@ -30,6 +30,7 @@ def write_runs(path: PathLike, runs: Sequence[Run], about: Mapping[str, Any]) ->
                 "converged": run.converged,
                 "stop": run.stop,
                 "seconds": run.seconds,
+                "pooled": run.pooled,
             }
             for run in runs
         ],
@@ -106,6 +107,7 @@ def _run(
     converged: bool,
     stop: str,
     seconds: float,
+    pooled: bool,
 ) -> Run:
     factors = [arrays[f"run{number}/factor{axis}"] for axis in range(len(modes))]
     columns = [arrays[f"run{number}/history/{column}"].tolist() for column in Step._fields]
@@ -116,5 +118,6 @@ def _run(
         converged=converged,
         stop=Stop(stop),
         seconds=seconds,
+        pooled=pooled,
         history=tuple(map(Step._make, zip(*columns, strict=True))),
     )

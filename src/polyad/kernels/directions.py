@@ -65,7 +65,10 @@ def _curvature_adder(whole: bool) -> Callable[[int], TileVisitor]:
     return visitor_for
 
 
-_add_hessian, _add_diagonal = over_tiles(_curvature_adder(True)), over_tiles(_curvature_adder(False))
+_add_hessian, _add_diagonal = (
+    over_tiles(_curvature_adder(True)),
+    over_tiles(_curvature_adder(False)),
+)
 
 
 @inlined
@@ -120,15 +123,27 @@ def _load_descent(work: Workspace, live: int) -> None:
 def _add_free_part(work: Workspace, live: int) -> None:
     for i in range(live):
         r = work.live[i]
-        _put(work.direction, r, _get(work.direction, r) + _get(work.diagonal, i) * _get(work.free, i))
+        _put(
+            work.direction, r, _get(work.direction, r) + _get(work.diagonal, i) * _get(work.free, i)
+        )
 
 
 @inlined
 def damped_direction(
-    rule: DampedNewton, turn: Turn, work: Workspace, group: int, live: int, iteration: int, damping: Vector
+    rule: DampedNewton,
+    turn: Turn,
+    work: Workspace,
+    group: int,
+    live: int,
+    iteration: int,
+    damping: Vector,
 ) -> None:
     lanes = turn.lanes
-    begin, end, spread = lanes.first_steps[group], lanes.first_steps[group + 1], lanes.spreads[group]
+    begin, end, spread = (
+        lanes.first_steps[group],
+        lanes.first_steps[group + 1],
+        lanes.spreads[group],
+    )
     _clear(work.diagonal, live)
     _clear(work.matrix, _entry(live, 0))
     _add_hessian(turn, work, begin, end, begin, False, live)
@@ -161,12 +176,22 @@ def _in_free_scale(work: Workspace, i: int, first: int, inverse: bool) -> Vector
 @inlined
 def _add_multiple(work: Workspace, live: int, first: int, inverse: bool, factor: Vector) -> None:
     for i in range(live):
-        _put(work.diagonal, i, _get(work.diagonal, i) + factor * _in_free_scale(work, i, first, inverse))
+        _put(
+            work.diagonal,
+            i,
+            _get(work.diagonal, i) + factor * _in_free_scale(work, i, first, inverse),
+        )
 
 
 @inlined
 def quasi_direction(
-    rule: QuasiNewton, turn: Turn, work: Workspace, group: int, live: int, iteration: int, damping: Vector
+    rule: QuasiNewton,
+    turn: Turn,
+    work: Workspace,
+    group: int,
+    live: int,
+    iteration: int,
+    damping: Vector,
 ) -> None:
     """L-BFGS's two loops over the free variables, from the Hessian's diagonal.
 
@@ -180,7 +205,11 @@ def quasi_direction(
         newest = (iteration - 1) % rule.memory * slot
         for r in range(rank):
             _put(work.matrix, newest + r, _get(work.change, r))
-            _put(work.matrix, newest + rank + r, _get(work.matrix, newest + rank + r) - _get(work.ratios, r))
+            _put(
+                work.matrix,
+                newest + rank + r,
+                _get(work.matrix, newest + rank + r) - _get(work.ratios, r),
+            )
     _clear(work.diagonal, live)
     _add_diagonal(turn, work, begin, end, begin, False, live)
     _choose_free(work, live, lanes.spreads[group])

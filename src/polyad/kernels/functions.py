@@ -47,5 +47,7 @@ def quick_exponential(value: Vector) -> Vector:
     """exp(value) to single precision, for values between -80 and 80."""
     exponent = rounded(value * (1 / LOG_TWO))
     t = value - exponent * LOG_TWO
-    series = 1.0 + t * (1.0 + t * (1 / 2 + t * (1 / 6 + t * (1 / 24 + t * (1 / 120 + t * (1 / 720))))))
+    series = 1.0 + t * (
+        1.0 + t * (1 / 2 + t * (1 / 6 + t * (1 / 24 + t * (1 / 120 + t * (1 / 720)))))
+    )
     return with_exponent(series, exponent)

@@ -25,7 +25,9 @@ def sum_neighbours(seat: Seat, streams: Streams, table: Reals, sums: Reals) -> N
                     block += gather_rows(table, (streams.rows, at, 1, width, column), LANES, LANES)
                 block *= as_rows(load(streams.shares, batch * LANES, LANES), LANES)
                 for at in range(first, first + step, LANES):
-                    add_to_rows(sums, (streams.rows, at, 1, width, part * len(table) + column), block)
+                    add_to_rows(
+                        sums, (streams.rows, at, 1, width, part * len(table) + column), block
+                    )
     wait_for_team(seat)
     first, last = share(seat, len(table) // LANES)
     for at in range(first * LANES, last * LANES, LANES):

@@ -41,7 +41,11 @@ def _gain_adder(steps: int) -> TileVisitor:
         counts = load(turn.lanes.values, step * LANES, size)
         growth = times(work, work.change, rank, tile) / times(work, work.rows, rank, tile)
         gains = where(growth > _LEAST_KEPT - 1, counts * quick_log_one_plus(growth), -1e30)
-        store(work.scaled, 0, load(work.scaled, 0, LANES) + folded(where(counts > 0.0, gains, 0.0), LANES))
+        store(
+            work.scaled,
+            0,
+            load(work.scaled, 0, LANES) + folded(where(counts > 0.0, gains, 0.0), LANES),
+        )
 
     return add
 
@@ -53,7 +57,9 @@ _add_gains = over_tiles(_gain_adder)
 def _list_live(work: Workspace, rank: int, unsolved: Vector) -> int:
     live = 0
     for r in range(rank):
-        movable = (load(work.rows, r * LANES, LANES) > 0.0) | (load(work.ratios, r * LANES, LANES) > 1.0)
+        movable = (load(work.rows, r * LANES, LANES) > 0.0) | (
+            load(work.ratios, r * LANES, LANES) > 1.0
+        )
         work.live[live] = r
         live += to_bits(movable & unsolved) != 0
         store(work.direction, r * LANES, full(work.rows, 0.0, LANES))
@@ -87,7 +93,12 @@ def _search_line(turn: Turn, work: Workspace, group: int, unsolved: Vector) -> V
 
 @inlined
 def solve_by_newton(
-    rule: DampedNewton | QuasiNewton, seat: Seat, turn: Turn, work: Workspace, piece_sums: Doubles, group: int
+    rule: DampedNewton | QuasiNewton,
+    seat: Seat,
+    turn: Turn,
+    work: Workspace,
+    piece_sums: Doubles,
+    group: int,
 ) -> tuple[Vector, int]:
     """Update `work.rows` until each meets the tolerance. Returns their KKT measures on entry."""
     rank = turn.model.rank

@@ -65,9 +65,9 @@ def stack(factors: list[Doubles], dtype: DTypeLike) -> Reals:
     return table
 
 
-def from_table(table: Reals, starts: Integers, rank: int) -> Packed:
+def from_table(table: Reals, starts: Integers, rank: int, width: int) -> Packed:
     """The model whose components are the plain products of the table's columns."""
-    blocks = np.split(table.reshape(-1, padded(rank)), starts[1:-1])
+    blocks = np.split(table.reshape(-1, width), starts[1:-1])
     sums = np.array([np.einsum("ir->r", rows, dtype=np.float64) for rows in blocks])
     return Packed(table, sums.reshape(-1), sums.prod(axis=0), starts, rank)
 
@@ -79,7 +79,9 @@ def pack(model: Model, dtype: DTypeLike) -> Packed:
         sums = np.einsum("ir->r", factor)
         factors.append(factor * (len(factor) / np.where(sums > 0, sums, 1)))
         weights = weights * sums
-    packed = from_table(stack(factors, dtype), first_rows(model.shape), model.rank)
+    packed = from_table(
+        stack(factors, dtype), first_rows(model.shape), model.rank, padded(model.rank)
+    )
     packed.weights[: model.rank] = weights
     return packed
 
@@ -87,7 +89,7 @@ def pack(model: Model, dtype: DTypeLike) -> Packed:
 def unpack(packed: Packed, modes: tuple[Mode, ...]) -> Model:
     """The model, with columns that sum to 1."""
     starts, rank = packed.first_rows, packed.rank
-    rows = packed.table.reshape(-1, padded(rank))[: starts[-1], :rank]
+    rows = packed.table.reshape(-1, len(packed.weights))[: starts[-1], :rank]
     all_sums = packed.sums.reshape(len(modes), -1)[:, :rank]
     factors = []
     for block, sums in zip(np.split(rows, starts[1:-1]), all_sums, strict=True):

@@ -19,7 +19,9 @@ _NEGLIGIBLE = 2e-3
 
 
 @inlined
-def _add_entropies(parts: Reals, first: int, stride: int, amount: float, sums: Doubles, origin: int, width: int) -> None:
+def _add_entropies(
+    parts: Reals, first: int, stride: int, amount: float, sums: Doubles, origin: int, width: int
+) -> None:
     """Add `p[r] * log(1 + p[s] / p[r])` to `sums[r, s]`, with p scaled to add up to `amount`."""
     whole = 0.0
     for column in range(0, width, LANES):
@@ -32,20 +34,24 @@ def _add_entropies(parts: Reals, first: int, stride: int, amount: float, sums: D
             large &= large - 1
             own = parts[at + lane]
             for other in range(0, width, LANES):
-                terms = quick_logarithm(1.0 + load(parts, first + other * stride, LANES) * (1 / own))
+                terms = quick_logarithm(
+                    1.0 + load(parts, first + other * stride, LANES) * (1 / own)
+                )
                 place = origin + (column + lane) * width + other
-                store(sums, place, load(sums, place, LANES) + widened(terms) * (own * amount / whole))
+                store(
+                    sums, place, load(sums, place, LANES) + widened(terms) * (own * amount / whole)
+                )
 
 
 @kernel
 def mixing_entropies(
-    seat: Seat, streams: Streams, tables: Tables, products: Reals, power: float, sums: Doubles, events: bool
+    seat: Seat, streams: Streams, tables: Tables, products: Reals, sums: Doubles, events: bool
 ) -> None:
     """Fill `sums`, by part and pair, with the events' entropies less the rows'. It starts at zero."""
     float_mode = enter(seat)
     width, rows = len(products) // LANES, len(streams.marginals)
     gather_counts(seat, streams, tables, False, 0.0)
-    temper(seat, streams, tables, power)
+    temper(seat, streams, tables, 1.0)
     first_part, last_part = share(seat, streams.parts)
     for part in range(first_part, last_part):
         origin = part * width * width
@@ -56,6 +62,8 @@ def mixing_entropies(
                 amount = streams.shares[batch * LANES + lane]
                 _add_entropies(products, lane * LANES, LANES, amount, sums, origin, width)
         for row in range(rows * part // streams.parts, rows * (part + 1) // streams.parts):
-            _add_entropies(tables.counts, row * width, 1, -streams.marginals[row], sums, origin, width)
+            _add_entropies(
+                tables.counts, row * width, 1, -streams.marginals[row], sums, origin, width
+            )
     wait_for_team(seat)
     leave(seat, float_mode)

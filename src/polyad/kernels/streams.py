@@ -17,8 +17,8 @@ from polyad.kernels.vector import LANES, Vector, full
 from polyad.tensor import SparseTensor
 
 _MOST_PARTS = 16
-# A part has its own table to add to, which is worth it only if each row is added to this often.
-_ADDITIONS_PER_ROW = 32
+# A part has its own table to add to, which pays only if rows are added to often enough.
+_ADDITIONS_PER_ROW = 20
 
 
 class Streams(NamedTuple):
@@ -45,7 +45,7 @@ def lay_out(tensor: SparseTensor) -> Streams:
         for column, size in zip(tensor.coords.T, tensor.shape, strict=True)
     ]
     affordable = tensor.nnz * tensor.order // (_ADDITIONS_PER_ROW * int(starts[-1]))
-    parts = min(_MOST_PARTS, 2 ** max(0, affordable.bit_length() - 1))
+    parts = min(_MOST_PARTS, 2 ** affordable.bit_length())
     return Streams(rows, shares, starts, np.concatenate(marginals).astype(np.float32), parts)
 
 

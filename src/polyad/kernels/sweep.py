@@ -35,7 +35,11 @@ _LEAST_SHARE = 1e-20
 
 
 _solve_group = by_first_argument(
-    {Multiplicative: solve_multiplicatively, DampedNewton: solve_by_newton, QuasiNewton: solve_by_newton}
+    {
+        Multiplicative: solve_multiplicatively,
+        DampedNewton: solve_by_newton,
+        QuasiNewton: solve_by_newton,
+    }
 )
 
 
@@ -167,9 +171,7 @@ def sweep(
             task = task + 1 if together else first_unshared + claim(seat, mode)
             if task >= lanes.first_tasks[mode + 1]:
                 break
-            _solve_task(
-                seat if together else alone(seat), turn, work, gains, rule, ledger, task
-            )
+            _solve_task(seat if together else alone(seat), turn, work, gains, rule, ledger, task)
         wait_for_team(seat)
         _close_mode(lanes, model, ledger, mode, events)
 

@@ -33,7 +33,6 @@ class Tables(NamedTuple):
     rates: Reals  # the product over modes of a cell's rows is each component's tempered rate
     sums: Reals  # one table per part; all zero between passes
     column_sums: Doubles  # by mode, band and component
-    likelihoods: Doubles  # by part
 
 
 @inlined
@@ -44,7 +43,9 @@ def _band(streams: Streams, band: int) -> tuple[int, int]:
 
 
 @inlined
-def gather_counts(seat: Seat, streams: Streams, tables: Tables, fresh: bool, momentum: float) -> None:
+def gather_counts(
+    seat: Seat, streams: Streams, tables: Tables, fresh: bool, momentum: float
+) -> None:
     """Take in a pass's sums if `fresh`. Leave the extrapolated counts in `tables.rates`."""
     width = len(tables.counts) // len(streams.marginals)
     for band in range(seat.member, len(tables.column_sums) // width, seat.members):
@@ -56,7 +57,9 @@ def gather_counts(seat: Seat, streams: Streams, tables: Tables, fresh: bool, mom
                 if fresh:
                     counts = collect(tables.sums, at, len(tables.counts))
                     store(tables.counts, at, counts)
-                    ahead = maximum(counts + momentum * (counts - before), _LEAST_SHRINKAGE * counts)
+                    ahead = maximum(
+                        counts + momentum * (counts - before), _LEAST_SHRINKAGE * counts
+                    )
                 store(tables.rates, at, ahead)
                 column_sums += widened(ahead)
             store(tables.column_sums, band * width + column, column_sums)
@@ -91,7 +94,9 @@ def temper(seat: Seat, streams: Streams, tables: Tables, power: float) -> None:
             gains = events / maximum(_mode_sums(tables, band // BANDS, column, width), 1e-20)
             for row in range(first, last):
                 at = row * width + column
-                lifts = load(tables.rates, at, LANES) * gains * (1 / (streams.marginals[row] + _TINY))
+                lifts = (
+                    load(tables.rates, at, LANES) * gains * (1 / (streams.marginals[row] + _TINY))
+                )
                 exponents = (quick_logarithm(maximum(lifts, _LEAST_LIFT)) + prior) * power
                 rates = quick_exponential(minimum(exponents, highest))
                 store(tables.rates, at, where(weights > 0.0, rates, 0.0))
@@ -115,45 +120,38 @@ def rates_at(streams: Streams, rates: Reals, products: Reals, batch: int) -> Vec
 
 
 @inlined
-def _share_events(seat: Seat, streams: Streams, tables: Tables, products: Reals, scored: bool) -> None:
+def _share_events(seat: Seat, streams: Streams, tables: Tables, products: Reals) -> None:
     width = len(products) // LANES
     order = len(streams.first_rows) - 1
     first_part, last_part = share(seat, streams.parts)
     for part in range(first_part, last_part):
-        likelihood = full(tables.likelihoods, 0.0, LANES)
         begin, end = batches_of(streams, part)
         for batch in range(begin, end):
             totals = rates_at(streams, tables.rates, products, batch)
-            shares = load(streams.shares, batch * LANES, LANES)
-            if scored:
-                likelihood += widened(shares * quick_logarithm(totals))
-            quotients = shares / totals
+            quotients = load(streams.shares, batch * LANES, LANES) / totals
             for column in range(0, width, LANES):
                 block = load(products, column * LANES, BLOCK) * as_rows(quotients, LANES)
                 origin = part * len(tables.counts) + column
                 for at in range(batch * order * LANES, (batch + 1) * order * LANES, LANES):
                     add_to_rows(tables.sums, (streams.rows, at, 1, width, origin), block)
-        tables.likelihoods[part] = total(likelihood)
     wait_for_team(seat)
 
 
 @kernel
 def run_passes(
-    seat: Seat, streams: Streams, tables: Tables, products: Reals, powers: Doubles, momenta: Doubles
-) -> float:
-    """Advance `tables.counts` by a pass at each power.
-
-    Returns the sum of shares times the log of the total rate, as the last pass found it.
-    """
+    seat: Seat,
+    streams: Streams,
+    tables: Tables,
+    products: Reals,
+    powers: Doubles,
+    momenta: Doubles,
+    resumed: bool,
+) -> None:
+    """Advance `tables.counts` by a pass at each power. A `resumed` run keeps its momentum."""
     float_mode = enter(seat)
-    passes = len(powers)
-    for done in range(passes + 1):
-        gather_counts(seat, streams, tables, done > 0, momenta[min(done, passes - 1)])
-        if done < passes:
+    for done in range(0 if resumed else -1, len(powers)):
+        if done >= 0:
             temper(seat, streams, tables, powers[done])
-            _share_events(seat, streams, tables, products, done == passes - 1)
-    likelihood = 0.0
-    for part in range(streams.parts):
-        likelihood += tables.likelihoods[part]
+            _share_events(seat, streams, tables, products)
+        gather_counts(seat, streams, tables, done >= 0, momenta[max(done, 0)])
     leave(seat, float_mode)
-    return likelihood

@@ -152,7 +152,9 @@ def where(mask: Any, chosen: Any, otherwise: Any) -> tuple[Any, Lowering]:
 
     def emit(context: Any, builder: Any, condition: Any, first: Any, second: Any) -> Any:
         first = _as_vector(context, builder, first, chosen, like)
-        return builder.select(condition, first, _as_vector(context, builder, second, otherwise, like))
+        return builder.select(
+            condition, first, _as_vector(context, builder, second, otherwise, like)
+        )
 
     return like, emit
 

@@ -1,11 +1,13 @@
 """The `Engine` protocol on this process's cores."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from polyad.engines.cpu import objective
+from polyad.engines.cpu.counting import CpuCounting
 from polyad.engines.cpu.epochs import CpuAdam
 from polyad.engines.cpu.store import Store
 from polyad.engines.cpu.sweeps import sweeps
@@ -37,13 +39,19 @@ class CpuEngine:
 
     def evaluate(self, model: Model) -> Iterate:
         packed = pack(self._checked(model), np.float64)
-        return Iterate(objective.evaluate(self._store, self._team, packed).objective, lambda: model)
+        return Iterate(
+            objective.evaluate(self._store, self._team, packed).objective, model.rank, lambda: model
+        )
 
     def sweeps(self, model: Model, rule: RowRule) -> Iterator[Iterate]:
         return sweeps(self._store, self._team, self._checked(model), rule)
 
     def start_adam(self, model: Model, settings: AdamSettings) -> CpuAdam:
         return CpuAdam.start(self._store, self._team, self._checked(model), settings)
+
+    @cached_property
+    def counting(self) -> CpuCounting:
+        return CpuCounting(self._store, self._team)
 
     def _checked(self, model: Model) -> Model:
         """Kernels check no bounds, so every model passes through here."""

@@ -81,10 +81,9 @@ class CpuAdam:
 
     def iterate(self) -> Iterate:
         table = adam.to_table(self.state.parameters, self.rank)
-        with np.errstate(all="ignore"):  # A diverged epoch shows in the objective.
-            model = packed.from_table(table, packed.first_rows(self.store.tensor.shape), self.rank)
-            model.weights[:] *= self.store.events / model.weights.sum()
-        return objective.evaluate(self.store, self.team, model)
+        return objective.evaluate_table(
+            self.store, self.team, table, self.rank, packed.padded(self.rank)
+        )
 
 
 def _copy(array: packed.Reals) -> packed.Reals:

@@ -72,7 +72,15 @@ def _sweeps_in(
             )
             scratch = workspaces[seat.member], gains[seat.member]
             return own, sweep(
-                seat, store.nonzeros, layout, previous.table, own, *scratch, rule, store.events, ledger
+                seat,
+                store.nonzeros,
+                layout,
+                previous.table,
+                own,
+                *scratch,
+                rule,
+                store.events,
+                ledger,
             )
 
         following, (value, kkt, lifts) = team.run(job, queues=len(model.factors))

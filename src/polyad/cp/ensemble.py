@@ -1,0 +1,82 @@
+"""The default method: independent searches, and then one that pools all that they found."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+from polyad.cp.driver import Run
+from polyad.cp.multistart import Launcher
+from polyad.cp.search import Search
+from polyad.tensor import Model
+
+#: Objectives this close, relative to the best's size or to the events if they are more, agree.
+AGREEMENT = 1e-4
+# Closer than this, two searches have found the very same optimum.
+_SAME_OPTIMUM = 1e-6
+_FIRST_SEARCHES, _SEARCHES = 2, 3
+_POOLED_EFFORT, _POOLED_EFFORT_IF_UNANIMOUS = 8, 3
+_MOST_POOLED = 24
+
+
+def agreeing(runs: Sequence[Run], tolerance: float = AGREEMENT) -> int:
+    """How many independent runs reached the best objective of all."""
+    best = min(runs, key=lambda run: run.objective)
+    reach = tolerance * max(abs(best.objective), best.model.weights.sum())
+    return sum(not run.pooled and run.objective <= best.objective + reach for run in runs)
+
+
+def run_searches(
+    launcher: Launcher, init: Model | None, starts: int | None, budget: float | None
+) -> list[Run]:
+    began = time.perf_counter()
+    search = Search(spectral=init is None)
+    runs = launcher.run(search, range(starts or _FIRST_SEARCHES), init)
+    if starts is None and not _met_one_optimum(runs):
+        runs += launcher.run(search, range(len(runs), _SEARCHES), init)
+    if len(runs) > 1 and not _met_one_optimum(runs):
+        effort = _POOLED_EFFORT_IF_UNANIMOUS if _are_unanimous(runs) else _POOLED_EFFORT
+        runs += _pooled(launcher, runs, effort)
+    if budget is not None:
+        _spend(launcher, runs, time.perf_counter() - began, began + budget)
+    return runs
+
+
+def _spend(launcher: Launcher, runs: list[Run], took: float, deadline: float) -> None:
+    """Add rounds of ever longer searches, each planned from the last one's pace to end in time."""
+    effort = 1.0
+    while not launcher.control.stop_reason():
+        began = time.perf_counter()
+        growth = min(2, (deadline - began) / took - 0.2)
+        if growth < 0.5:
+            return
+        effort = max(effort * growth, 0.25)
+        number = max(run.start for run in runs) + 1
+        runs += launcher.run(
+            Search(effort), range(number, number + max(_FIRST_SEARCHES, launcher.threads)), None
+        )
+        runs += _pooled(launcher, runs, _POOLED_EFFORT * effort)
+        took = time.perf_counter() - began
+
+
+def _are_unanimous(runs: Sequence[Run]) -> bool:
+    return agreeing(runs, _SAME_OPTIMUM) == len(runs)
+
+
+def _met_one_optimum(runs: Sequence[Run]) -> bool:
+    return _are_unanimous(runs) and all(len(run.alternatives) < 2 for run in runs)
+
+
+def _pooled(launcher: Launcher, runs: Sequence[Run], effort: float) -> list[Run]:
+    """Search on from the best runs' populations.
+
+    Their finished models stay out: no offspring could compete with one that has been annealed.
+    """
+    ranked = sorted(runs, key=lambda run: run.objective)
+    # A pooled run's own population has inbred, so it gives only its best.
+    models = [model for run in ranked for model in run.alternatives[: 1 if run.pooled else None]]
+    if not models:
+        return []
+    first, *partners = models[:_MOST_POOLED]
+    number = max(run.start for run in runs) + 1
+    found = launcher.run(Search(effort, False, partners), range(number, number + 1), first)
+    return [replace(run, pooled=True) for run in found]

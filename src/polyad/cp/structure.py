@@ -1,0 +1,88 @@
+"""Moves that change a model's structure, most by adding components to be merged away later."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from polyad import checks
+from polyad.cp.counts import Edit, counts_of, noise, shared_out, totals
+from polyad.cp.stage import Context, Move, Moves, Outcome, Stage, Stop
+from polyad.cp.starts import random_start
+from polyad.engines import Iterate, Matrix
+from polyad.tensor import Model
+
+# The share of the events that new components start with.
+_NEW_SHARE = 0.2
+
+
+@dataclass(frozen=True)
+class _Adding(Edit):
+    extra: int | None = None
+
+    def __post_init__(self) -> None:
+        if self.extra is not None:
+            checks.whole_number("extra", self.extra, 1, checks.MAX_RANK)
+
+
+@dataclass(frozen=True)
+class Grow(_Adding):
+    """Add `extra` random components, by default as many as the fit's rank."""
+
+    def _edited(self, counts: Matrix, context: Context) -> Matrix:
+        proportions = noise((len(counts), self.extra or context.rank), context.random)
+        new = shared_out(_NEW_SHARE * context.engine.counting.marginals, proportions)
+        return np.hstack([(1 - _NEW_SHARE) * counts, new])
+
+
+@dataclass(frozen=True)
+class Split(_Adding):
+    """Make `extra` more components by dividing some at random, heavy ones more often."""
+
+    def _edited(self, counts: Matrix, context: Context) -> Matrix:
+        sizes = totals(counts)
+        chosen = context.random.choice(
+            len(sizes), self.extra or context.rank, p=sizes / sizes.sum()
+        )
+        pieces = np.bincount(chosen, minlength=len(sizes)) + 1
+        proportions = 1 + noise((len(counts), pieces.sum()), context.random)
+        sums = np.add.reduceat(proportions, np.cumsum(pieces) - pieces, axis=1)
+        divided: Matrix = np.repeat(counts / sums, pieces, axis=1) * proportions
+        return divided
+
+
+@dataclass(frozen=True)
+class Shake(Edit):
+    """Give this share of every row's events to random components. At 1, start afresh."""
+
+    share: float = 1.0
+
+    def __post_init__(self) -> None:
+        checks.real_number("share", self.share, "[0, 1]")
+
+    def _edited(self, counts: Matrix, context: Context) -> Matrix:
+        proportions = noise(counts.shape, context.random) ** 2
+        scattered = shared_out(context.engine.counting.marginals, proportions)
+        return (1 - float(self.share)) * counts + float(self.share) * scattered
+
+
+@dataclass(frozen=True)
+class Pool(Stage):
+    """Add the components of another model, or of a stage's run from a fresh random start."""
+
+    other: Stage | Model
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.other, Stage | Model):
+            raise TypeError(f"other must be a stage or a model, not {self.other!r}")
+
+    def advance(self, start: Iterate, context: Context) -> Moves:
+        engine = context.engine
+        if isinstance(self.other, Model):
+            other = engine.evaluate(self.other.normalised())
+        else:
+            fresh = random_start(engine.modes, context.rank, engine.events, context.random)
+            other = (yield from self.other.advance(engine.evaluate(fresh), context)).iterate
+        both = [counts_of(each, engine.counting) for each in (start, other)]
+        pooled = engine.counting.evaluate(np.hstack(both) / 2)
+        yield Move("Pool", 1, pooled)
+        return Outcome(pooled, Stop.BUDGET)

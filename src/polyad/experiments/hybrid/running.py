@@ -1,0 +1,92 @@
+"""Running the trials in parallel, with every result on disk as soon as it is known."""
+
+import json
+import signal
+from collections.abc import Callable
+from concurrent.futures import Executor, ProcessPoolExecutor, as_completed
+from dataclasses import asdict
+from multiprocessing import get_context
+from pathlib import Path
+
+from polyad.experiments.hybrid import trials
+from polyad.experiments.hybrid.plan import Plan, tensor_of
+from polyad.experiments.hybrid.trials import Record, Trial
+from polyad.io.files import replacing
+from polyad.tensor import Model
+
+# A finished experiment may be given more of these.
+_EXTENDABLE = {"starts", "timed_starts"}
+
+
+def run_experiment(
+    plan: Plan,
+    folder: Path,
+    workers: int,
+    on_progress: Callable[[int, int], None] = lambda *_: None,
+) -> list[Record]:
+    """Run the trials that `folder` does not hold yet, and return the records of all."""
+    _claim(folder, plan)
+    journal = folder / "runs.jsonl"
+    done = _read(journal)
+    first, later = trials.validation_trials(plan), trials.later_trials(plan)
+    everything = first + later
+
+    def complete(pool: Executor, batch: list[Trial], reference: Model | None) -> None:
+        futures = {
+            pool.submit(trials.run_trial, plan, trial, reference): trial
+            for trial in batch
+            if trial not in done
+        }
+        for future in as_completed(futures):
+            done[futures[future]] = future.result()
+            with journal.open("a") as lines:
+                # Starting a new line leaves behind any that a kill has cut short.
+                lines.write("\n" + json.dumps(done[futures[future]]))
+            on_progress(sum(trial in done for trial in everything), len(everything))
+
+    if any(trial not in done for trial in everything):
+        trials.warm_up()
+        pool = ProcessPoolExecutor(workers, get_context("spawn"), _prepare_worker)
+        try:
+            complete(pool, first, None)
+            # A seed repeats its run, so no validation model needs to be stored.
+            best = min(first, key=lambda trial: done[trial][0].objective)
+            reference = trials.fit_trial(
+                plan, best, tensor_of(plan), method=trials.VALIDATION[best.method]
+            )
+            complete(pool, later, reference.model)
+        finally:
+            pool.shutdown(cancel_futures=True)
+    return [record for trial in everything for record in done[trial]]
+
+
+def _prepare_worker() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # An interrupted fit must not pass for a result.
+    trials.warm_up()
+
+
+def _claim(folder: Path, plan: Plan) -> None:
+    file = folder / "plan.json"
+    if file.exists():
+        saved = json.loads(file.read_text())
+        for name, value in asdict(plan).items():
+            if name not in _EXTENDABLE and saved.get(name) != value:
+                raise ValueError(
+                    f"{folder} holds an experiment with {name} {saved.get(name)}, not {value}"
+                )
+    elif folder.exists() and any(folder.iterdir()):
+        raise ValueError(f"{folder} is not empty, and holds no experiment to resume")
+    folder.mkdir(parents=True, exist_ok=True)
+    with replacing(file) as stream:
+        stream.write(json.dumps(asdict(plan), indent=2).encode())
+
+
+def _read(journal: Path) -> dict[Trial, list[Record]]:
+    done = {}
+    for line in journal.read_text().splitlines() if journal.exists() else []:
+        try:
+            records = [Record(*fields) for fields in json.loads(line)]
+        except json.JSONDecodeError:
+            continue
+        done[Trial(*records[0][:3])] = records
+    return done

@@ -1,0 +1,36 @@
+"""Every stage and strategy, and what it takes to write another. See docs/fitting.md."""
+
+from polyad.cp.adam import Adam
+from polyad.cp.adaptive import Adaptive
+from polyad.cp.alternating import MU, PDNR, PQNR
+from polyad.cp.cycle import Cycle
+from polyad.cp.merging import Merge, Regroup
+from polyad.cp.search import Search
+from polyad.cp.spectral import Spectral
+from polyad.cp.stage import Context, Move, Outcome, Stage, Stop
+from polyad.cp.structure import Grow, Pool, Shake, Split
+from polyad.cp.tempering import EM, Temper
+
+__all__ = [
+    "EM",
+    "MU",
+    "PDNR",
+    "PQNR",
+    "Adam",
+    "Adaptive",
+    "Context",
+    "Cycle",
+    "Grow",
+    "Merge",
+    "Move",
+    "Outcome",
+    "Pool",
+    "Regroup",
+    "Search",
+    "Shake",
+    "Spectral",
+    "Split",
+    "Stage",
+    "Stop",
+    "Temper",
+]
