@@ -9,7 +9,9 @@ from benchmarks.iterations import adam, mu, threads
 from benchmarks.processes import memory, startup
 from benchmarks.search import newton, planted, search
 
-BENCHMARKS = {each.__name__: each for each in (mu, adam, threads, startup, memory, newton, search, planted)}
+BENCHMARKS = {
+    each.__name__: each for each in (mu, adam, threads, startup, memory, newton, search, planted)
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)

@@ -75,8 +75,15 @@ def search(options):
 
 def planted(options):
     table = Table(
-        "Planted tensors: always below MU from the truth, and 9 in 10 within 1e-4 of the best known",
-        *("Tensor", "MU from the truth", "Best known", "Default, median", "Below MU", "Within 1e-4"),
+        "Planted tensors: always below MU from the truth, 9 in 10 within 1e-4 of the best known",
+        *(
+            "Tensor",
+            "MU from the truth",
+            "Best known",
+            "Default, median",
+            "Below MU",
+            "Within 1e-4",
+        ),
         *("Seconds", "MU starts", "Agreed", "One search in pyttb iterations"),
     )
     cases = [(case, 637_650.4) for case in reference_cases(planted=20)]
@@ -105,7 +112,9 @@ def newton(options):
         fits = []
         for stage in stages:
             polyad.fit(case.tensor, 2, method=type(stage)(1))
-            fits.append(polyad.fit(case.tensor, case.rank, method=stage, init=case.start(), threads=1))
+            fits.append(
+                polyad.fit(case.tensor, case.rank, method=stage, init=case.start(), threads=1)
+            )
         cells = (f"{len(fit.history)}, {fit.seconds:.2f}" for fit in fits)
         table.row(case, *cells, met=all(fit.converged for fit in fits[1:]))
     return table

@@ -91,6 +91,14 @@ def test_stratified_zeros_are_zeros_where_the_filter_is_hashed():
     assert np.array_equal(drawn[True] != drawn[False], hits)
 
 
+def test_no_sample_touches_another_modes_rows(small):
+    # Threads divide the gradient by mode, so even padding of weight 0 would be a race.
+    sample = sampling.empty_sample(small, 3, 2, True, np.float32)
+    Team(1).run(lambda seat: draw(seat, occupancy(small), small.values, sample, np.uint64(0)))
+    modes = np.searchsorted(np.cumsum(small.shape), sample.rows.reshape(3, -1), side="right")
+    assert (modes.T == [0, 1, 2]).all()
+
+
 def test_steps_follow_adams_rule():
     # With one cell, every sample is that cell and the gradient is exact.
     tensor = SparseTensor([[0, 0]], [5], (1, 1))

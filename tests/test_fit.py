@@ -18,6 +18,8 @@ QUICK_ADAM = Adam(2, samples=(100, 100), steps=200)
 METHODS = {
     "default": None,
     "mu": MU(30),
+    "pdnr": polyad.PDNR(10),
+    "pqnr": polyad.PQNR(10),
     "adam": QUICK_ADAM,
     "semi-stratified": Adam(2, samples=(100, 100), steps=200, sampling="semi-stratified"),
     "hybrid": Cycle([QUICK_ADAM, MU(10)], cycles=2),
@@ -69,7 +71,7 @@ def test_result_keeps_its_promises(tensor, rank, method):
 def test_a_seed_gives_the_same_bits_on_any_threads(many_cores, method, starts):
     tensor, _ = polyad.planted((3, 150, 200), 4, 60_000, boost=5, seed=0)
     fits = []
-    for threads in 1, 2, 3:
+    for threads in 1, 2, 3, 5:
         np.random.seed(threads)  # noqa: NPY002
         fits.append(polyad.fit(tensor, 10, method=method, starts=starts, seed=7, threads=threads))
         assert np.random.rand() == np.random.RandomState(threads).rand()  # noqa: NPY002
@@ -207,6 +209,8 @@ def test_progress_goes_to_standard_error(small, capsys):
         ({"los": "poisson"}, "los"),
         ({"loss": "poison"}, "loss must be one of"),
         ({"method": MU}, "method must be a stage"),
+        ({"method": polyad.stages.Split()}, "end it with Merge"),
+        ({"method": MU(), "budget": 1}, "budget is for the default"),
         ({"starts": 0}, "starts"),
         ({"threads": 0}, "threads"),
         ({"seed": -1}, "seed"),

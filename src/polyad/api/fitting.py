@@ -60,7 +60,7 @@ def fit(
         The model to start from, instead of a random one.
     starts
         The number of independent runs, all of which are kept. By default 1 for a `method`, and
-        3 searches, or 2 where they meet only one optimum.
+        2 to 5 searches.
     seed
         The same seed gives the same bits, on any number of threads.
     threads

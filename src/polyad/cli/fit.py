@@ -131,7 +131,7 @@ def _stage(
     if method == "adam":
         return polyad.Adam() if epochs is None else polyad.Adam(epochs)
     solver = {"pdnr": polyad.PDNR, "pqnr": polyad.PQNR}.get(method, polyad.MU)
-    cooling = solver() if iterations is None else solver(iterations)
+    cooling: Stage = solver() if iterations is None else solver(iterations)
     if method != "hybrid":
         return cooling
     heating = polyad.Adam(4 if epochs is None else epochs)

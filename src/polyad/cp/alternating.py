@@ -1,4 +1,4 @@
-"""Cooling by CP-APR: each mode in turn, one convex problem per row. The stages differ in the rule."""
+"""Cooling by CP-APR: each mode in turn, one convex problem per row, by one of three rules."""
 
 import math
 from abc import abstractmethod

@@ -57,7 +57,9 @@ class Changes:
         return [Pool(other), *self._back_to_rank()]
 
     def _heat(self) -> Stage:
-        return Temper(self.context.random.uniform(*sorted(self.powers)), 25, _MOMENTUM)
+        return Temper(
+            self.context.random.uniform(min(self.powers), max(self.powers)), 25, _MOMENTUM
+        )
 
     def _merge(self) -> Stage:
         return Regroup() if self.context.random.random() < _REGROUP else Merge()

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from polyad.cp.stage import Context, Move, Stage, Stop
+from polyad.engines import Iterate
 from polyad.tensor import Model
 
 # A converged model is preferred to one that is better by less than this, in nats per event.
@@ -43,7 +44,7 @@ class Run:
     history: tuple[Step, ...] = field(repr=False)
     pooled: bool = False
     # Passed from search to search within a fit, and not kept after it.
-    alternatives: tuple[Model, ...] = field(default=(), repr=False)
+    alternatives: tuple[Iterate, ...] = field(default=(), repr=False)
 
 
 @dataclass
@@ -88,7 +89,8 @@ def drive(start: int, stage: Stage, model: Model, context: Context, control: Con
         last, stop, alternatives = end.value
         if last.rank != context.rank:
             raise ValueError(
-                f"the method ended with {last.rank} components, not {context.rank}; end it with Merge()"
+                f"the method ended with {last.rank} components, not {context.rank}; "
+                "end it with Merge()"
             ) from None
     except KeyboardInterrupt:
         control.interrupted.set()
@@ -102,7 +104,7 @@ def drive(start: int, stage: Stage, model: Model, context: Context, control: Con
         stop=Stop(stop),
         seconds=time.perf_counter() - began,
         history=tuple(history),
-        alternatives=tuple(each.model() for each in alternatives),
+        alternatives=alternatives,
     )
     control.on_run(run)
     return run

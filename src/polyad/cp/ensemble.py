@@ -13,8 +13,10 @@ from polyad.tensor import Model
 AGREEMENT = 1e-4
 # Closer than this, two searches have found the very same optimum.
 _SAME_OPTIMUM = 1e-6
-_FIRST_SEARCHES, _SEARCHES = 2, 3
-_POOLED_EFFORT, _POOLED_EFFORT_IF_UNANIMOUS = 8, 3
+# In nats per event: an optimum this much worse is plainly wrong.
+_FAR = 0.05
+_FIRST_SEARCHES, _SEARCHES, _SEARCHES_IF_CLOSE = 2, 3, 5
+_POOLED_EFFORT = 8
 _MOST_POOLED = 24
 
 
@@ -31,11 +33,14 @@ def run_searches(
     began = time.perf_counter()
     search = Search(spectral=init is None)
     runs = launcher.run(search, range(starts or _FIRST_SEARCHES), init)
-    if starts is None and not _met_one_optimum(runs):
-        runs += launcher.run(search, range(len(runs), _SEARCHES), init)
-    if len(runs) > 1 and not _met_one_optimum(runs):
-        effort = _POOLED_EFFORT_IF_UNANIMOUS if _are_unanimous(runs) else _POOLED_EFFORT
-        runs += _pooled(launcher, runs, effort)
+    if not _has_no_rival(runs):
+        if starts is None:
+            runs += launcher.run(search, range(len(runs), _SEARCHES), init)
+        if starts is None and agreeing(runs, AGREEMENT / 2) == len(runs):
+            # Optima this close can be ranked only once converged, which pooling does not do.
+            runs += launcher.run(search, range(len(runs), _SEARCHES_IF_CLOSE), init)
+        elif len(runs) > 1:
+            runs += _pooled(launcher, runs, _POOLED_EFFORT)
     if budget is not None:
         _spend(launcher, runs, time.perf_counter() - began, began + budget)
     return runs
@@ -58,12 +63,13 @@ def _spend(launcher: Launcher, runs: list[Run], took: float, deadline: float) ->
         took = time.perf_counter() - began
 
 
-def _are_unanimous(runs: Sequence[Run]) -> bool:
-    return agreeing(runs, _SAME_OPTIMUM) == len(runs)
-
-
-def _met_one_optimum(runs: Sequence[Run]) -> bool:
-    return _are_unanimous(runs) and all(len(run.alternatives) < 2 for run in runs)
+def _has_no_rival(runs: Sequence[Run]) -> bool:
+    """All searches reached one optimum, and met no other that came near it."""
+    reach = _FAR * runs[0].model.weights.sum()
+    rivals = (
+        other.objective - run.objective < reach for run in runs for other in run.alternatives[1:]
+    )
+    return agreeing(runs, _SAME_OPTIMUM) == len(runs) and not any(rivals)
 
 
 def _pooled(launcher: Launcher, runs: Sequence[Run], effort: float) -> list[Run]:
@@ -73,10 +79,10 @@ def _pooled(launcher: Launcher, runs: Sequence[Run], effort: float) -> list[Run]
     """
     ranked = sorted(runs, key=lambda run: run.objective)
     # A pooled run's own population has inbred, so it gives only its best.
-    models = [model for run in ranked for model in run.alternatives[: 1 if run.pooled else None]]
-    if not models:
+    found = [each for run in ranked for each in run.alternatives[: 1 if run.pooled else None]]
+    if not found:
         return []
-    first, *partners = models[:_MOST_POOLED]
+    first, *partners = (each.model() for each in found[:_MOST_POOLED])
     number = max(run.start for run in runs) + 1
-    found = launcher.run(Search(effort, False, partners), range(number, number + 1), first)
-    return [replace(run, pooled=True) for run in found]
+    pooled = launcher.run(Search(effort, False, partners), range(number, number + 1), first)
+    return [replace(run, pooled=True) for run in pooled]

@@ -81,7 +81,7 @@ def merge_costs(counts: Matrix, context: Context, exact: bool) -> NDArray[np.flo
 
 
 def _cheapest_pairs(costs: NDArray[np.float64], surplus: int) -> list[tuple[int, int]]:
-    """One round's pairs, no component twice: a share of the surplus, and any that are nearly free."""
+    """One round's pairs, no component twice: a share of the surplus, and any nearly free."""
     rows, columns = np.triu_indices(len(costs), 1)
     order = np.argsort(costs[rows, columns], kind="stable")
     pairs: list[tuple[int, int]] = []

@@ -11,7 +11,7 @@ from polyad.engines import Iterate
 # In nats per event: offspring cool until they gain less than the first, and count as one model
 # where their objectives are closer than the second.
 _SETTLED = 1e-4
-_SAME = 3e-4
+_SAME = 1e-4
 _COOLING_PASSES = 30
 
 
@@ -49,7 +49,7 @@ class Population:
         self.members = sorted([*others, winner], key=lambda each: each.objective)[: self._size]
 
     def parents(self, pressure: float) -> tuple[Iterate, Iterate | None]:
-        """Two members, the better first; or the only one. With chance `pressure`, one is the best."""
+        """Two members, the better first, or the only one. With chance `pressure`, the best."""
         if len(self.members) == 1:
             return self.members[0], None
         first, second = sorted(self._context.random.choice(len(self.members), 2, replace=False))

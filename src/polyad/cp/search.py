@@ -44,7 +44,8 @@ class Search(Stage):
             raise TypeError("partners must be models")
 
     def advance(self, start: Iterate, context: Context) -> Moves:
-        others = len(self.partners) or max(1, round(_MEMBERS * self.effort**0.5) - 1)
+        members = round(_MEMBERS * self.effort**0.5 * _share_of_nonzeros(context))
+        others = len(self.partners) or max(1, members - 1)
         population = Population(start, context, 1 + others)
         opening = (
             [Spectral(spare_components(context.rank)), plain_passes(20)] if self.spectral else []
@@ -67,7 +68,7 @@ class Search(Stage):
     def _evolve(self, population: Population, changes: Changes) -> Generator[Move]:
         rank = changes.context.rank
         # An MU iteration costs about rank + 5, and a generation costs its grown rank.
-        pace = (rank + 5) / (rank + spare_components(rank))
+        pace = (rank + 5) / (rank + spare_components(rank)) * _share_of_nonzeros(changes.context)
         generations = max(1, round(self.effort * _GENERATIONS * pace))
         yield from population.breed(population.best, *changes.split())
         for generation in range(1, generations):
@@ -76,3 +77,9 @@ class Search(Stage):
             if mate is None:
                 return
             yield from population.breed(parent, *changes.any_with(mate))
+
+
+def _share_of_nonzeros(context: Context) -> float:
+    """The part of a pass that is spent on nonzeros. Each row costs about as much as eight."""
+    visits = context.engine.nnz * len(context.engine.modes)
+    return visits / (visits + 8 * sum(map(len, context.engine.modes)))

@@ -54,7 +54,7 @@ def leading_eigenvectors(context: Context, count: int) -> tuple[NDArray[np.float
     counting, sizes = context.engine.counting, list(map(len, context.engine.modes))
     degrees = counting.marginals
     means = np.repeat(degrees.sum() / len(sizes) / np.array(sizes, np.float32), sizes)[:, None]
-    scales = (degrees + _REGULARISER * means) ** -0.5
+    scales: Matrix = (degrees + _REGULARISER * means) ** -0.5
 
     def operator(vectors: Matrix) -> Matrix:
         scaled = scales * vectors

@@ -51,8 +51,8 @@ def _information(counts: Matrix, counting: Counting) -> NDArray[np.float64]:
     """How far each component's columns lie from the data's marginals, in nats."""
     sums = np.maximum(totals(counts), 1e-30)
     logs = np.log(counts / (counting.marginals + 1e-30) + 1e-30)
-    information: NDArray[np.float64] = np.einsum("ir,ir->r", counts, logs, dtype=np.float64) / sums
-    return information - np.log(sums / sums.sum())
+    mean_logs = np.einsum("ir,ir->r", counts, logs, dtype=np.float64) / sums
+    return np.asarray(mean_logs - np.log(sums / sums.sum()))
 
 
 @dataclass(frozen=True)

@@ -71,7 +71,7 @@ class Counting(Protocol):
         """
 
     def mixing_entropies(self, counts: Matrix, events: bool) -> NDArray[np.float64]:
-        """For each pair r, s: the sum of p[r] log(1 + p[s] / p[r]), over `events` less over rows."""
+        """For each r and s, p[r] log(1 + p[s] / p[r]) summed over `events`, less over rows."""
 
     def regrouped(self, counts: Matrix, groups: NDArray[np.intp]) -> tuple[NDArray[np.intp], float]:
         """Improve a grouping of the columns by local search. Also returns its cost, in counts."""

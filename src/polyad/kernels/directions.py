@@ -160,7 +160,7 @@ def damped_direction(
 
 @inlined
 def _free_dot(work: Workspace, live: int, first: int, inverse: bool) -> Vector:
-    """`work.diagonal` times a stored step (`inverse`) or change of gradient, on the free variables."""
+    """`work.diagonal` times a stored step (`inverse`) or change of gradient, where free."""
     result = full(work.rows, 0.0, LANES)
     for i in range(live):
         result += _in_free_scale(work, i, first, inverse) * _get(work.diagonal, i)

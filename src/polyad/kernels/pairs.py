@@ -47,7 +47,7 @@ def _add_entropies(
 def mixing_entropies(
     seat: Seat, streams: Streams, tables: Tables, products: Reals, sums: Doubles, events: bool
 ) -> None:
-    """Fill `sums`, by part and pair, with the events' entropies less the rows'. It starts at zero."""
+    """Add to `sums`, by part and pair, the entropies of the `events`, less those of the rows."""
     float_mode = enter(seat)
     width, rows = len(products) // LANES, len(streams.marginals)
     gather_counts(seat, streams, tables, False, 0.0)

@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike
 from polyad.kernels.compiling import inlined
 from polyad.kernels.memory import prefetch
 from polyad.kernels.occupancy import GOLDEN, Occupancy, filter_place, is_nonzero
-from polyad.kernels.packed import Doubles, Indices, Integers, Reals, aligned_zeros
+from polyad.kernels.packed import Doubles, Indices, Integers, Reals, aligned_zeros, first_rows
 from polyad.kernels.threads import Seat, share
 from polyad.kernels.vector import LANES
 from polyad.tensor import SparseTensor
@@ -53,6 +53,8 @@ def empty_sample(
         stratified=stratified,
         zero_weight=tensor.cells / tries / zeros,
     )
+    # Padding adds zero to a row of its own mode: another mode's may be another thread's.
+    sample.rows.reshape(tensor.order, size)[:] = first_rows(tensor.shape)[:-1, None]
     sample.weights[:nonzeros] = tensor.nnz / nonzeros
     sample.weights[nonzeros : nonzeros + zeros] = sample.zero_weight
     return sample

@@ -25,13 +25,12 @@ from polyad.kernels.vector import (
     converted,
     full,
     maximum,
-    where,
     widened,
 )
 
 _BLOCK = LANES * CHUNK
 # Weights stay above this share of the events, so that dividing by them cannot overflow.
-_LEAST_SHARE = 1e-20
+_LEAST_SHARE = 1e-14
 
 
 _solve_group = by_first_argument(
@@ -130,17 +129,32 @@ def _open_mode(model: Packed, work: Workspace, gains: Doubles, mode: int) -> Non
 
 
 @inlined
-def _close_mode(lanes: Lanes, model: Packed, ledger: Ledger, mode: int, events: float) -> None:
-    """Move the new column sums into the weights."""
+def _close_mode(seat: Seat, turn: Turn, ledger: Ledger, scratch: Doubles, events: float) -> None:
+    """Move the new column sums into the weights.
+
+    A column that has gone to zero is put back with next to no weight. Left at zero it would take
+    the component's other columns with it, and an exact solve from a poor start often does that.
+    """
+    lanes, model, mode = turn.lanes, turn.model, turn.mode
     width = len(model.weights)
-    size = model.first_rows[mode + 1] - model.first_rows[mode]
+    first, last = model.first_rows[mode], model.first_rows[mode + 1]
     for column in range(0, width, CHUNK):
-        sums = full(model.sums, 0.0, CHUNK)
+        sums = full(scratch, 0.0, CHUNK)
         for task in range(lanes.first_tasks[mode], lanes.first_tasks[mode + 1]):
             sums += load(ledger.column_sums, task * width + column, CHUNK)
-        store(model.sums, mode * width + column, sums)
-        weights = maximum(_LEAST_SHARE * events, load(model.weights, column, CHUNK) * sums / size)
-        store(model.weights, column, where(sums > 0.0, weights, 0.0))
+        store(scratch, column, sums)
+    for r in range(model.rank):
+        new_sum = scratch[r]
+        if new_sum != 0 or model.weights[r] == 0:
+            model.sums[mode * width + r] = new_sum
+            weight = model.weights[r] * new_sum / (last - first)
+            model.weights[r] = max(weight, _LEAST_SHARE * events) if new_sum != 0 else 0.0
+            continue
+        if seat.member == 0:
+            for at in range(first * width + r, last * width, width):
+                model.table[at] = turn.previous[at]
+        model.weights[r] = _LEAST_SHARE * events
+        wait_for_team(seat)
 
 
 @kernel
@@ -173,7 +187,7 @@ def sweep(
                 break
             _solve_task(seat if together else alone(seat), turn, work, gains, rule, ledger, task)
         wait_for_team(seat)
-        _close_mode(lanes, model, ledger, mode, events)
+        _close_mode(seat, turn, ledger, gains, events)
 
     violation, lifts, weight = 0.0, 0, 0.0
     for task in range(len(ledger.violations)):

@@ -210,7 +210,7 @@ def from_bits(bits: Any, size: Any) -> tuple[Any, Lowering]:
 
 
 def _layout(vector: VectorType) -> tuple[Any, Any, Any]:
-    """The integers as wide as a vector's numbers; and as those, sqrt(1/2) and the mantissa's length."""
+    """Integers as wide as a vector's numbers; as those, sqrt(1/2) and the mantissa's length."""
     bits = vector.dtype.bitwidth
     integers = ir.VectorType(ir.IntType(bits), vector.size)
     root_half, places = {32: (0x3F3504F3, 23), 64: (0x3FE6A09E667F3BCD, 52)}[bits]

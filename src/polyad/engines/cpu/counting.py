@@ -99,7 +99,7 @@ class CpuCounting:
         tensor = self._store.tensor
         ends = np.cumsum(tensor.values)
         cells = np.searchsorted(ends, np.sort(random.random(count)) * ends[-1])
-        return tensor.coords[cells] + self._streams.first_rows[:-1]
+        return np.asarray(tensor.coords[cells] + self._streams.first_rows[:-1], np.intp)
 
     def _table(self, matrix: Matrix) -> Reals:
         if len(matrix) != len(self.marginals):

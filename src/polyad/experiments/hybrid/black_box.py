@@ -3,6 +3,7 @@
 import contextlib
 import math
 import time
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,7 +23,7 @@ class _OutOfTime(Exception):
 
 
 class Objective:
-    """The objective of the factors' square roots, which need no bounds. Remembers its best point."""
+    """The objective of the factors' square roots, which need no bounds. Keeps its best point."""
 
     def __init__(self, engine: Engine, rank: int, seconds: float) -> None:
         self._engine, self._rank = engine, rank
@@ -63,9 +64,9 @@ def minimise(optimiser: str, tensor: SparseTensor, rank: int, seconds: float, se
         objective = Objective(engine, rank, seconds)
         options = {"maxiter": _LOCAL_ITERATIONS}
         if optimiser == "basin hopping":
-            local = {"method": "L-BFGS-B", "jac": True, "options": options}
-            optimize.basinhopping(  # type: ignore[call-overload]
-                objective.with_gradient,
+            local: Any = {"method": "L-BFGS-B", "jac": True, "options": options}
+            optimize.basinhopping(
+                objective.with_gradient,  # type: ignore[arg-type]
                 start,
                 niter=10**9,
                 stepsize=start.mean(),
@@ -76,7 +77,7 @@ def minimise(optimiser: str, tensor: SparseTensor, rank: int, seconds: float, se
             bounds = [(1e-6, math.sqrt(engine.events ** (1 / tensor.order)))] * len(start)
             local = {"method": "L-BFGS-B", "bounds": bounds, "options": options}
             local["jac"] = lambda roots: objective.with_gradient(roots)[1]
-            optimize.dual_annealing(  # type: ignore[call-overload]
+            optimize.dual_annealing(
                 objective.value, bounds, maxiter=10**9, minimizer_kwargs=local, x0=start, rng=random
             )
     assert objective.best is not None

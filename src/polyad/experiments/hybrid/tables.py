@@ -102,13 +102,14 @@ def report(plan: Plan, records: Sequence[Record]) -> str:
     splits = by_split(records)
     shown = [epochs for epochs in (0, 1, 4, 8, 24, 48, plan.work) if epochs in splits]
     budgeted = {f"hybrid ({epochs}, {plan.work - epochs})": splits[epochs] for epochs in shown}
+    cube = " x ".join([str(plan.size)] * 3)
     paragraphs = [
-        f"Tensor: {plan.size} x {plan.size} x {plan.size}, rank {plan.rank}, {plan.events:,} events, "
-        f"seed {plan.seed}. The reference f* = {best:,.1f} is the best of "
-        f"{2 * plan.validation_starts} validation runs; the lowest of all runs is "
-        f"{lowest(records, 'validation', 'work', 'timed'):,.1f}. A run's gap is (f - f*) / |f*|, and "
-        "P(eps) is the share of runs with a gap under eps, with its 95% Wilson interval. Seconds "
-        "(on one thread) and the match score to the true factors are medians.",
+        f"Tensor: {cube}, rank {plan.rank}, {plan.events:,} events, seed {plan.seed}. The "
+        f"reference f* = {best:,.1f} is the best of {2 * plan.validation_starts} validation runs; "
+        f"the lowest of all runs is {lowest(records, 'validation', 'work', 'timed'):,.1f}. A run's "
+        "gap is (f - f*) / |f*|, and P(eps) is the share of runs with a gap under eps, with its "
+        "95% Wilson interval. Seconds (on one thread) and the match score to the true factors are "
+        "medians.",
         f"### The published table ({plan.starts} starts for each split)",
         _published_table(plan, records, best),
         f"### To convergence, and with a budget of {plan.work} epochs and iterations",
@@ -118,7 +119,7 @@ def report(plan: Plan, records: Sequence[Record]) -> str:
         f"### At equal time: at most {plan.seconds:g} s",
         _method_table(by_method(records, "timed"), best),
         f"### A small tensor: at most {plan.small_seconds:g} s",
-        f"Shape {SMALL_SHAPE}, rank {SMALL_RANK}. Here f* = {small_best:,.2f} is the lowest of all runs.",
+        f"Shape {SMALL_SHAPE}, rank {SMALL_RANK}. Here f* = {small_best:,.2f}, the lowest reached.",
         _method_table(by_method(records, "small"), small_best),
     ]
     return "\n\n".join(paragraphs) + "\n"

@@ -117,7 +117,7 @@ def run_trial(plan: Plan, trial: Trial, reference: Model | None) -> list[Record]
     def record(model: Model, objective: float, seconds: float, epochs: int | None = None) -> Record:
         to_truth = match_score(model, problem.model, weight_penalty=False)
         comparable = reference if trial.group != "small" else None
-        to_reference = comparable and match_score(model, comparable, weight_penalty=False)
+        to_reference = match_score(model, comparable, weight_penalty=False) if comparable else None
         return Record(*trial, epochs, objective, seconds, to_truth, to_reference)
 
     if trial.method == HYBRID:
