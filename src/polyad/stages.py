@@ -4,7 +4,7 @@ from polyad.cp.adam import Adam
 from polyad.cp.adaptive import Adaptive
 from polyad.cp.alternating import MU, PDNR, PQNR
 from polyad.cp.cycle import Cycle
-from polyad.cp.merging import Merge, Regroup
+from polyad.cp.merging import Merge, Prune, Regroup
 from polyad.cp.search import Search
 from polyad.cp.spectral import Spectral
 from polyad.cp.stage import Context, Move, Outcome, Stage, Stop
@@ -25,6 +25,7 @@ __all__ = [
     "Move",
     "Outcome",
     "Pool",
+    "Prune",
     "Regroup",
     "Search",
     "Shake",

@@ -26,6 +26,14 @@ def totals(counts: Matrix) -> NDArray[np.float64]:
     return sums
 
 
+def information(counts: Matrix, counting: Counting) -> NDArray[np.float64]:
+    """How far each component's columns lie from the data's marginals, in nats."""
+    sums = np.maximum(totals(counts), 1e-30)
+    logs = np.log(counts / (counting.marginals + 1e-30) + 1e-30)
+    mean_logs = np.einsum("ir,ir->r", counts, logs, dtype=np.float64) / sums
+    return np.asarray(mean_logs - np.log(sums / sums.sum()))
+
+
 def shared_out(amounts: Matrix, proportions: Matrix) -> Matrix:
     """Each row's amount, divided in the given proportions."""
     sums: Matrix = np.einsum("ir->i", proportions)[:, None]

@@ -15,6 +15,8 @@ AGREEMENT = 1e-4
 _SAME_OPTIMUM = 1e-6
 # In nats per event: an optimum this much worse is plainly wrong.
 _FAR = 0.05
+# A likelihood ratio too small for any test to care about.
+_CLOSE_NATS = 7
 _FIRST_SEARCHES, _SEARCHES, _SEARCHES_IF_CLOSE = 2, 3, 5
 _POOLED_EFFORT = 8
 _MOST_POOLED = 24
@@ -36,7 +38,7 @@ def run_searches(
     if not _has_no_rival(runs):
         if starts is None:
             runs += launcher.run(search, range(len(runs), _SEARCHES), init)
-        if starts is None and agreeing(runs, AGREEMENT / 2) == len(runs):
+        if starts is None and _are_close(runs):
             # Optima this close can be ranked only once converged, which pooling does not do.
             runs += launcher.run(search, range(len(runs), _SEARCHES_IF_CLOSE), init)
         elif len(runs) > 1:
@@ -61,6 +63,11 @@ def _spend(launcher: Launcher, runs: list[Run], took: float, deadline: float) ->
         )
         runs += _pooled(launcher, runs, _POOLED_EFFORT * effort)
         took = time.perf_counter() - began
+
+
+def _are_close(runs: Sequence[Run]) -> bool:
+    objectives = [run.objective for run in runs]
+    return agreeing(runs) == len(runs) and max(objectives) - min(objectives) < _CLOSE_NATS
 
 
 def _has_no_rival(runs: Sequence[Run]) -> bool:

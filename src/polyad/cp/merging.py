@@ -1,4 +1,4 @@
-"""Merging surplus components away: greedily by pairs, or by a search over groupings."""
+"""Removing surplus components: by greedy merges, by a search over groupings, or by pruning."""
 
 import math
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polyad import checks
-from polyad.cp.counts import Edit, after_passes, totals
+from polyad.cp.counts import Edit, after_passes, information, totals
 from polyad.cp.stage import Context
 from polyad.engines import Matrix
 
@@ -28,16 +28,20 @@ class Merge(Edit):
     exact
         Price a merge by a bound on the likelihood that it loses. Otherwise, pairs that share
         events are cheaper, which leaves more distinct components and needs no pass over the data.
+    spare
+        Stop this many components above the rank, as for `Prune` to follow.
     """
 
     passes: int = 4
     exact: bool = True
+    spare: int = 0
 
     def __post_init__(self) -> None:
         checks.whole_number("passes", self.passes, 1, 10**7)
+        checks.whole_number("spare", self.spare, 0)
 
     def _edited(self, counts: Matrix, context: Context) -> Matrix:
-        while (surplus := counts.shape[1] - context.rank) > 0:
+        while (surplus := counts.shape[1] - context.rank - self.spare) > 0:
             merged = _merged(
                 counts, _cheapest_pairs(merge_costs(counts, context, bool(self.exact)), surplus)
             )
@@ -69,6 +73,23 @@ class Regroup(Edit):
             "ip,pg->ig", counts, np.eye(context.rank, dtype=np.float32)[groups]
         )
         return merged
+
+
+@dataclass(frozen=True)
+class Prune(Edit):
+    """Go down to the fit's rank by dropping the least informative components.
+
+    All the others share out their events. A diffuse component is cheap to lose in this way,
+    though dear to merge with any single one.
+    """
+
+    def _edited(self, counts: Matrix, context: Context) -> Matrix:
+        counting = context.engine.counting
+        worth = totals(counts) * information(counts, counting)
+        kept = counts[:, np.argsort(-worth)[: context.rank]]
+        sizes = totals(kept)
+        dropped = np.maximum(counting.marginals - np.einsum("ir->i", kept)[:, None], 0)
+        return kept + dropped * (sizes / sizes.sum()).astype(np.float32)
 
 
 def merge_costs(counts: Matrix, context: Context, exact: bool) -> NDArray[np.float64]:

@@ -10,7 +10,7 @@ from polyad.engines import Iterate
 
 # In nats per event: offspring cool until they gain less than the first, and count as one model
 # where their objectives are closer than the second.
-_SETTLED = 1e-4
+SETTLED = 1e-4
 _SAME = 1e-4
 _COOLING_PASSES = 30
 
@@ -33,7 +33,7 @@ class Population:
         """Run stages, cool the result while it may still earn a place, and admit it."""
         to_beat = self.members[-1].objective if len(self.members) == self._size else math.inf
         outcome = yield from self.run(
-            parent, *stages, EM(_COOLING_PASSES, tol=_SETTLED, target=to_beat)
+            parent, *stages, EM(_COOLING_PASSES, tol=SETTLED, target=to_beat)
         )
         self.admit(outcome.iterate)
 

@@ -5,9 +5,8 @@ from dataclasses import dataclass, field
 
 from polyad import checks
 from polyad.cp.alternating import PDNR
-from polyad.cp.changes import Changes, plain_passes, spare_components
-from polyad.cp.merging import Merge
-from polyad.cp.population import Population
+from polyad.cp.changes import Changes, plain_passes, pruning, spare_components
+from polyad.cp.population import SETTLED, Population
 from polyad.cp.spectral import Spectral
 from polyad.cp.stage import Context, Move, Moves, Stage
 from polyad.cp.tempering import EM, Temper, measure_powers
@@ -50,7 +49,7 @@ class Search(Stage):
         opening = (
             [Spectral(spare_components(context.rank)), plain_passes(20)] if self.spectral else []
         )
-        yield from population.breed(start, *opening, Merge(exact=False))
+        yield from population.breed(start, *opening, *pruning())
         if context.rank > 1:
             changes = Changes(context, measure_powers(population.best, context))
             for partner in self.partners:
@@ -58,10 +57,7 @@ class Search(Stage):
             for kind in range(0 if self.partners else others):
                 yield from population.breed(population.best, *changes.fresh_start(kind))
             yield from self._evolve(population, changes)
-            passes = max(1, round(_ANNEALING_PASSES * self.effort**0.5))
-            yield from population.run(
-                population.best, Temper(changes.powers.warm, passes), EM(50, tol=1e-5)
-            )
+            yield from self._anneal(population, changes)
         outcome = yield from population.run(population.best, PDNR())
         return outcome._replace(alternatives=tuple(population.members))
 
@@ -77,6 +73,16 @@ class Search(Stage):
             if mate is None:
                 return
             yield from population.breed(parent, *changes.any_with(mate))
+
+    def _anneal(self, population: Population, changes: Changes) -> Generator[Move]:
+        """Cool the best model slowly. Where that pays, there is frozen detail worth more effort."""
+        passes = max(1, round(_ANNEALING_PASSES * self.effort**0.5))
+        cooling = Temper(changes.powers.warm, passes), EM(50, tol=1e-5)
+        before = population.best.objective
+        yield from population.run(population.best, *cooling)
+        if before - population.best.objective > SETTLED * changes.context.engine.events:
+            for _ in range(int((self.effort / 2) ** 0.5)):
+                yield from population.run(population.best, *changes.refinement(), *cooling)
 
 
 def _share_of_nonzeros(context: Context) -> float:

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polyad import checks
-from polyad.cp.counts import after_passes, counts_of, totals
+from polyad.cp.counts import after_passes, counts_of, information
 from polyad.cp.stage import Context, Move, Moves, Outcome, Stage, Stop
-from polyad.engines import Counting, Iterate, Matrix
+from polyad.engines import Iterate
 
 # Temper reports about this often, in nonzeros times components, but after 8 passes at the least.
 _WORK_PER_MOVE = 200_000_000
@@ -34,25 +34,17 @@ def measure_powers(iterate: Iterate, context: Context) -> Powers:
     """Heat a model until it melts. Below a power of 1 / order, any model does."""
     counting, order = context.engine.counting, len(context.engine.modes)
     counts = counts_of(iterate, counting)
-    cold = np.maximum(_information(counts, counting), 1e-9)
+    cold = np.maximum(information(counts, counting), 1e-9)
     warm, gap = 1 - _FIRST_GAP, _FIRST_GAP
     while gap < 1 - 1 / order:
         counts = after_passes(counting, counts, [1 - gap] * _PASSES_PER_RUNG, momentum=0.7)
-        kept = _information(counts, counting) / cold
+        kept = information(counts, counting) / cold
         if kept.min() > _KEPT_WHEN_WARM:
             warm = 1 - gap
         if np.median(kept) < _KEPT_WHEN_HOT:
             break
         gap = min(gap * _GAP_GROWTH, gap + _WIDEST_RUNG)
     return Powers(warm, max(1 - gap, 1 / order))
-
-
-def _information(counts: Matrix, counting: Counting) -> NDArray[np.float64]:
-    """How far each component's columns lie from the data's marginals, in nats."""
-    sums = np.maximum(totals(counts), 1e-30)
-    logs = np.log(counts / (counting.marginals + 1e-30) + 1e-30)
-    mean_logs = np.einsum("ir,ir->r", counts, logs, dtype=np.float64) / sums
-    return np.asarray(mean_logs - np.log(sums / sums.sum()))
 
 
 @dataclass(frozen=True)
