@@ -21,6 +21,7 @@ from polyad.stages import (
     Grow,
     Merge,
     Pool,
+    Prune,
     Regroup,
     Shake,
     Spectral,
@@ -183,6 +184,16 @@ def test_regrouping_finds_the_best_of_all_groupings(seed):
     best = min(merged, key=lambda each: classification_loss(tensor, each))
     found = advance(Regroup(20), refitted(tensor, shares), context_for(tensor, 3))
     assert polyad.match_score(found.model(), refitted(tensor, best)) == pytest.approx(1, abs=1e-5)
+
+
+def test_pruning_drops_the_diffuse_component_not_the_light_one():
+    tensor, truth = polyad.planted((40, 40, 40), 3, 6000, weights=[10, 10, 1], noise=0.3, seed=0)
+    factors = [np.column_stack([each, np.full(40, 1 / 40)]) for each in truth.factors]
+    pruned = advance(
+        Cycle([EM(), Prune()]), Model([*truth.weights, 1800], factors), context_for(tensor, 3)
+    )
+    assert pruned.rank == 3
+    assert pruned.model().weights.min() < 600
 
 
 def test_pooling_takes_the_right_parts_of_two_wrong_models():

@@ -99,8 +99,9 @@ def fit(
         math.inf if time_limit is None else checks.real_number("time_limit", time_limit, "[0, inf]")
     )
     init = None if init is None else _checked_init(init, counts, rank)
-    # Each running start holds about eight copies of the factors, and each finished one holds one.
-    copies = 8 * min(starts or 2, threads) + ((starts or 1) if time_limit is None else 0)
+    # Copies of the factors: many in each running start, and one in each finished start.
+    running = 8 * min(starts or 1, threads) if method else 24 * min(starts or 2, threads)
+    copies = running + ((starts or 1) if time_limit is None else 0)
     checks.fits_in_memory(
         f"a fit of shape {counts.shape} at rank {rank} with {starts or 1:,} start(s)",
         8 * sum(counts.shape) * rank * copies,

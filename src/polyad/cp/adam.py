@@ -72,8 +72,8 @@ class Adam(Stage):
         return self.epochs
 
     def advance(self, start: Iterate, context: Context) -> Moves:
-        model = _balanced(start.model())
-        state = context.engine.start_adam(model, self._settings(context.engine, model))
+        settings = self._settings(context.engine, start.rank)
+        state = context.engine.start_adam(_balanced(start.model()), settings)
         kept, to_beat = start, math.inf
         rate, failures = float(self.rate), 0
         for epoch in range(1, self.epochs + 1):
@@ -90,9 +90,9 @@ class Adam(Stage):
                 return Outcome(kept, Stop.STALLED)
         return Outcome(kept, Stop.BUDGET)
 
-    def _settings(self, engine: Engine, model: Model) -> AdamSettings:
+    def _settings(self, engine: Engine, rank: int) -> AdamSettings:
         nonzeros, zeros = self.samples or (max(1000, math.ceil(3 * engine.nnz / 1000)),) * 2
-        mean_count = engine.events / math.prod(map(float, model.shape))
+        mean_count = engine.events / math.prod(float(len(mode)) for mode in engine.modes)
         return AdamSettings(
             nonzeros=nonzeros,
             zeros=zeros,
@@ -100,7 +100,7 @@ class Adam(Stage):
             steps=int(self.steps),
             betas=self.betas,
             epsilon=float(self.epsilon),
-            least_entry=_LEAST_ENTRY * (mean_count / model.rank) ** (1 / len(model.shape)),
+            least_entry=_LEAST_ENTRY * (mean_count / rank) ** (1 / len(engine.modes)),
             least_value=_LEAST_VALUE * mean_count,
         )
 

@@ -86,7 +86,7 @@ class Model:
     def select(self, components: ArrayLike) -> Self:
         """The model made of the given components, in the given order."""
         chosen = np.asarray(components)
-        factors = [factor.take(chosen, axis=1) for factor in self.factors]
+        factors = (factor.take(chosen, axis=1) for factor in self.factors)
         return type(self)(self.weights[chosen], factors, self.modes)
 
     def largest_first(self) -> Self:

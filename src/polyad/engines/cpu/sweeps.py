@@ -38,8 +38,8 @@ def _sweeps_in(
     dtype: DTypeLike, store: Store, team: Team, model: Model, rule: RowRule
 ) -> Iterator[Iterate]:
     with np.errstate(over="ignore"):  # An overflow shows in the objective.
-        layout = store.lanes(dtype, team)
         current = pack(model, dtype)
+        layout = store.lanes(dtype, team)
     matrix_vectors = rule.matrix_vectors(model.rank)
     checks.fits_in_memory("the row solver", matrix_vectors * 128 * team.members)
     # Only Phi can be summed across a team; a Hessian or a line search is one member's work.
