@@ -10,6 +10,7 @@ from polyad.cp.stage import Context, Move, Moves, Outcome, Stage, Stop
 from polyad.cp.starts import without_zeros
 from polyad.engines import Engine, Iterate
 from polyad.kernels.rules import DampedNewton, Multiplicative, QuasiNewton, RowRule
+from polyad.tensor import Model
 
 
 @dataclass(frozen=True)
@@ -43,8 +44,10 @@ class _Alternating(Stage):
         return Outcome(current, Stop.BUDGET)
 
     def _sweeps(self, start: Iterate, engine: Engine) -> Iterator[Iterate]:
-        # A model that is zero at a count has no gradient there.
-        model = start.model() if start.objective < math.inf else without_zeros(start.model())
+        def model() -> Model:
+            # A model that is zero at a count has no gradient there.
+            return start.model() if start.objective < math.inf else without_zeros(start.model())
+
         for iterate in engine.sweeps(model, self._rule()):
             if iterate.objective == math.inf:
                 raise ValueError("the counts or the start span too wide a range for 64-bit numbers")

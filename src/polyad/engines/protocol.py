@@ -96,8 +96,8 @@ class Engine(Protocol):
     def evaluate(self, model: Model) -> Iterate:
         """The exact objective of a normalised model: infinite if it is zero at a count."""
 
-    def sweeps(self, model: Model, rule: RowRule) -> Iterator[Iterate]:
-        """CP-APR iterations without end."""
+    def sweeps(self, start: Callable[[], Model], rule: RowRule) -> Iterator[Iterate]:
+        """CP-APR iterations without end. The start is built on demand, so need not be kept."""
 
     def start_adam(self, model: Model, settings: AdamSettings) -> AdamState:
         """Take the model's factors, as they are scaled, for parameters; ignore its weights."""

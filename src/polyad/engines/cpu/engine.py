@@ -1,6 +1,6 @@
 """The `Engine` protocol on this process's cores."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Self
 
@@ -43,8 +43,8 @@ class CpuEngine:
             objective.evaluate(self._store, self._team, packed).objective, model.rank, lambda: model
         )
 
-    def sweeps(self, model: Model, rule: RowRule) -> Iterator[Iterate]:
-        return sweeps(self._store, self._team, self._checked(model), rule)
+    def sweeps(self, start: Callable[[], Model], rule: RowRule) -> Iterator[Iterate]:
+        return sweeps(self._store, self._team, lambda: self._checked(start()), rule)
 
     def start_adam(self, model: Model, settings: AdamSettings) -> CpuAdam:
         return CpuAdam.start(self._store, self._team, self._checked(model), settings)

@@ -1,7 +1,7 @@
 """CP-APR iterations on the CPU: buffers, and the choice of precision."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -22,29 +22,32 @@ from polyad.tensor import Model
 _LEAST_SINGLE_KKT = 1e-5
 
 
-def sweeps(store: Store, team: Team, model: Model, rule: RowRule) -> Iterator[Iterate]:
+def sweeps(
+    store: Store, team: Team, start: Callable[[], Model], rule: RowRule
+) -> Iterator[Iterate]:
     """Iterate in single precision, and in double once that overflows or is too coarse."""
-    last = None
-    for iterate in _sweeps_in(np.float32, store, team, model, rule):
+    for iterate in _sweeps_in(np.float32, store, team, start, rule):
         if iterate.objective == math.inf:
             break
-        yield (last := iterate)
+        yield iterate
+        start = iterate.model
         if iterate.kkt < _LEAST_SINGLE_KKT and rule.tol < _LEAST_SINGLE_KKT:
             break
-    yield from _sweeps_in(np.float64, store, team, last.model() if last else model, rule)
+    yield from _sweeps_in(np.float64, store, team, start, rule)
 
 
 def _sweeps_in(
-    dtype: DTypeLike, store: Store, team: Team, model: Model, rule: RowRule
+    dtype: DTypeLike, store: Store, team: Team, start: Callable[[], Model], rule: RowRule
 ) -> Iterator[Iterate]:
     with np.errstate(over="ignore"):  # An overflow shows in the objective.
-        current = pack(model, dtype)
+        current = pack(start(), dtype)
         layout = store.lanes(dtype, team)
-    matrix_vectors = rule.matrix_vectors(model.rank)
+    rank, order = current.rank, store.tensor.order
+    matrix_vectors = rule.matrix_vectors(rank)
     checks.fits_in_memory("the row solver", matrix_vectors * 128 * team.members)
     # Only Phi can be summed across a team; a Hessian or a line search is one member's work.
     sharing = team.members if isinstance(rule, Multiplicative) else 1
-    tasks, width = int(layout.first_tasks[-1]), padded(model.rank)
+    tasks, width = int(layout.first_tasks[-1]), padded(rank)
     ledger = Ledger(
         shared_tasks=lanes.shared_tasks(layout, sharing),
         piece_sums=aligned_empty(2 * int(layout.first_pieces[-1]) * width, np.float64),
@@ -53,10 +56,10 @@ def _sweeps_in(
         lifts=np.empty(tasks, np.int64),
         likelihood_parts=np.empty(likelihood.PARTS),
     )
-    workspaces = [tiles.workspace(layout, model.rank, matrix_vectors) for _ in range(team.members)]
+    workspaces = [tiles.workspace(layout, rank, matrix_vectors) for _ in range(team.members)]
     gains = [aligned_empty(2 * width, np.float64) for _ in range(team.members)]
 
-    padding = sum(model.shape) * width
+    padding = sum(store.tensor.shape) * width
 
     def advance(previous: Packed) -> tuple[Packed, Iterate]:
         table = aligned_empty(len(previous.table), dtype)
@@ -68,7 +71,7 @@ def _sweeps_in(
                 previous.sums.copy(),
                 previous.weights.copy(),
                 previous.first_rows,
-                model.rank,
+                rank,
             )
             scratch = workspaces[seat.member], gains[seat.member]
             return own, sweep(
@@ -83,7 +86,7 @@ def _sweeps_in(
                 ledger,
             )
 
-        following, (value, kkt, lifts) = team.run(job, queues=len(model.factors))
+        following, (value, kkt, lifts) = team.run(job, queues=order)
         return following, objective.iterate(store, following, value, kkt, "kappa" if lifts else "")
 
     while True:

@@ -75,6 +75,8 @@ def bin_other_spellings(
     database: DuckDBPyConnection, table: str, unit: str, dates: str | None
 ) -> None:
     """Fill in `bin` from `text` in a table of distinct values, all read in one date order."""
+    if not database.sql(f"FROM {table} WHERE text IS NOT NULL LIMIT 1").fetchall():
+        return
     orders = [dates] if dates else list(DATE_ORDERS)
     readings = ", ".join(
         f"coalesce(plain, try_strptime(date, [{DATE_ORDERS[order]}]) + clock) AS time{place}"
