@@ -41,6 +41,7 @@ AWKWARD = {
     "empty slices": (scattered((50, 60, 70), 20), 3),
     "a mode of size 1": (scattered((1, 8, 9), 200), 3),
     "rank above the sizes": (scattered((2, 3, 2), 200), 9),
+    "most components vanish": (scattered((30, 1, 200, 7, 2, 3, 30) * 2, 4), 30),
     "one cell": (scattered((1, 1), 5), 2),
     "a matrix": (scattered((15, 12), 300), 4),
     "fractions": (SparseTensor.from_dense(np.random.default_rng(0).random((5, 6, 4))), 2),

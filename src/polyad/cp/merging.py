@@ -86,10 +86,10 @@ class Prune(Edit):
     def _edited(self, counts: Matrix, context: Context) -> Matrix:
         counting = context.engine.counting
         worth = totals(counts) * information(counts, counting)
-        kept = counts[:, np.argsort(-worth)[: context.rank]]
+        kept: Matrix = counts[:, np.argsort(-worth)[: context.rank]]
         sizes = totals(kept)
-        dropped = np.maximum(counting.marginals - np.einsum("ir->i", kept)[:, None], 0)
-        return kept + dropped * (sizes / sizes.sum()).astype(np.float32)
+        dropped: Matrix = np.maximum(counting.marginals - np.einsum("ir->i", kept)[:, None], 0)
+        return np.asarray(kept + dropped * (sizes / sizes.sum()).astype(np.float32))
 
 
 def merge_costs(counts: Matrix, context: Context, exact: bool) -> NDArray[np.float64]:

@@ -132,8 +132,8 @@ def _open_mode(model: Packed, work: Workspace, gains: Doubles, mode: int) -> Non
 def _close_mode(seat: Seat, turn: Turn, ledger: Ledger, scratch: Doubles, events: float) -> None:
     """Move the new column sums into the weights.
 
-    A column that has gone to zero is put back with next to no weight. Left at zero it would take
-    the component's other columns with it, and an exact solve from a poor start often does that.
+    A column that has all but vanished is put back with next to no weight. At zero it would take
+    the component's other columns with it, and near zero its scale would overflow.
     """
     lanes, model, mode = turn.lanes, turn.model, turn.mode
     width = len(model.weights)
@@ -144,11 +144,9 @@ def _close_mode(seat: Seat, turn: Turn, ledger: Ledger, scratch: Doubles, events
             sums += load(ledger.column_sums, task * width + column, CHUNK)
         store(scratch, column, sums)
     for r in range(model.rank):
-        new_sum = scratch[r]
-        if new_sum != 0 or model.weights[r] == 0:
-            model.sums[mode * width + r] = new_sum
-            weight = model.weights[r] * new_sum / (last - first)
-            model.weights[r] = max(weight, _LEAST_SHARE * events) if new_sum != 0 else 0.0
+        weight = model.weights[r] * scratch[r] / (last - first)
+        if not weight < _LEAST_SHARE * events or model.weights[r] == 0:
+            model.sums[mode * width + r], model.weights[r] = scratch[r], weight
             continue
         if seat.member == 0:
             for at in range(first * width + r, last * width, width):
