@@ -186,14 +186,14 @@ def test_regrouping_finds_the_best_of_all_groupings(seed):
     assert polyad.match_score(found.model(), refitted(tensor, best)) == pytest.approx(1, abs=1e-5)
 
 
-def test_pruning_drops_the_diffuse_component_not_the_light_one():
-    tensor, truth = polyad.planted((40, 40, 40), 3, 6000, weights=[10, 10, 1], noise=0.3, seed=0)
-    factors = [np.column_stack([each, np.full(40, 1 / 40)]) for each in truth.factors]
-    pruned = advance(
-        Cycle([EM(), Prune()]), Model([*truth.weights, 1800], factors), context_for(tensor, 3)
-    )
-    assert pruned.rank == 3
-    assert pruned.model().weights.min() < 600
+def test_pruning_drops_the_diffuse_component_not_the_lightest():
+    # Three blocks of 400 events, and an even background of 600 over the same rows.
+    columns = np.column_stack([np.repeat(np.eye(3), 4, axis=0) / 4, np.full(12, 1 / 12)])
+    model = Model([400, 400, 400, 600], [columns] * 3)
+    tensor = SparseTensor.from_dense(model.to_dense())
+    pruned = advance(Prune(), model, context_for(tensor, 3)).model()
+    np.testing.assert_allclose(pruned.weights, 600, rtol=1e-5)
+    assert polyad.match_score(pruned, model.select([0, 1, 2]), weight_penalty=False) > 0.9
 
 
 def test_pooling_takes_the_right_parts_of_two_wrong_models():
