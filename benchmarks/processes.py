@@ -10,13 +10,16 @@ from benchmarks.measuring import Table, seconds
 # The caller's own 64-bit coordinates and values stay alive throughout, and count.
 _LARGE_FIT = """
 import resource, numpy as np, polyad
+from polyad.stages import *
 shape = {shape}
 random = np.random.default_rng(0)
 coords = random.integers(0, shape, (10_000_000, 3))
 values = 1.0 + random.integers(0, 3, len(coords), np.int8)
-fit = polyad.fit(polyad.SparseTensor(coords, values, shape), 20, method=polyad.{method}, seed=0)
+fit = polyad.fit(polyad.SparseTensor(coords, values, shape), 20, method={method}, seed=0)
 print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024, fit.seconds)
 """
+# A whole search takes too long here. These stages hold the two layouts that it does.
+_SEARCH_STAGES = "Cycle([Spectral(12), Merge(1), PDNR(1)])"
 
 
 def _run(*command):
@@ -55,10 +58,9 @@ def memory(options):
         "10 million nonzeros at rank 20: under 1.2 GB", "Shape", "Method", "Peak GB", "Seconds"
     )
     for shape in (20_000, 20_000, 5_000), (3, 100_000, 50_000):
-        for method in "MU(3)", "Cycle([polyad.Adam(1), polyad.MU(3)])":
+        for method in "MU(3)", "Cycle([Adam(1), MU(3)])", _SEARCH_STAGES:
             script = _LARGE_FIT.format(shape=shape, method=method)
             _run(sys.executable, "-c", script.replace("10_000_000", "1000"))  # Fills the cache.
             peak, took = map(float, _run(sys.executable, "-c", script).split())
-            name = method.replace("polyad.", "")
-            table.row(shape, f"`{name}`", f"{peak / 1e9:.2f}", f"{took:.1f}", met=peak < 1.2e9)
+            table.row(shape, f"`{method}`", f"{peak / 1e9:.2f}", f"{took:.1f}", met=peak < 1.2e9)
     return table
