@@ -3,6 +3,12 @@
 import numpy as np
 
 import polyad
+from polyad.api.problems import problem_of
+from polyad.engines.cpu import CpuEngine, Store
+
+
+def engine(tensor, **terms):
+    return CpuEngine(Store(problem_of(tensor, **terms)), 1)
 
 
 def random_model(shape, rank, seed=0, total=1.0):

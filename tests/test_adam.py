@@ -3,10 +3,14 @@ import pytest
 
 import polyad
 from polyad import MU, Adam, Cycle, Model, SparseTensor
+from polyad.api.problems import problem_of
+from polyad.engines import AdamSettings
+from polyad.engines.cpu import CpuEngine, Store
 from polyad.engines.cpu.team import Team
-from polyad.kernels import adam, packed, sampling
+from polyad.kernels import packed, sampling, sheets
 from polyad.kernels.compiling import kernel
 from polyad.kernels.occupancy import occupancy
+from polyad.tensor import Observations
 from tests import oracles
 
 draw = kernel(sampling.draw)
@@ -21,22 +25,22 @@ def exact_gradient(tensor, factors):
     return np.concatenate(gradients).reshape(-1, rank)
 
 
-def sampled_gradients(tensor, factors, samples, stratified, draws):
-    rank = factors[0].shape[1]
-    parameters = adam.to_sheets(packed.stack(factors, np.float32), rank)
-    sample = sampling.empty_sample(tensor, *samples, stratified, np.float32)
-    [work] = adam.workspaces(parameters, rank, sample, 1)
-    cells = occupancy(tensor)
+def sampler(data, stratified, nonzeros, zeros):
+    """A sample, and a function that fills it from a key."""
+    source = sampling.source_of(data, stratified)
+    sample = sampling.empty_sample(data, source, nonzeros, zeros, np.float32)
+    return sample, lambda key: Team(1).run(lambda seat: draw(seat, source, sample, np.uint64(key)))
 
-    def one(seat, key):
-        draw(seat, cells, tensor.values, sample, key)
-        work.gradient[:] = 0
-        adam.sampled_gradient(seat, sample, parameters, work, 0.0)
-        table = adam.to_table(work.gradient, rank).reshape(-1, packed.padded(rank))
-        return table[: sum(tensor.shape), :rank].astype(float)
 
-    keys = np.random.default_rng(0).integers(2**63, size=draws, dtype=np.uint64)
-    return Team(1).run(lambda seat: np.array([one(seat, key) for key in keys]))
+def sampled_gradients(problem, factors, samples, stratified, draws):
+    """With no memory, Adam's first moment is a step's gradient."""
+    rank, rows = factors[0].shape[1], sum(map(len, factors))
+    settings = AdamSettings(*samples, stratified, 1, (0.0, 0.0), 1.0, -np.inf, 0.0)
+    start = CpuEngine(Store(problem), 1).start_adam(Model(np.ones(rank), factors), settings)
+    keys = np.random.default_rng(0).integers(2**63, size=draws)
+    moments = (start.after_epoch(1e-3, key).state.first_moments for key in keys)
+    tables = (sheets.to_table(each, rank).reshape(-1, packed.padded(rank)) for each in moments)
+    return np.array([table[:rows, :rank] for table in tables], float)
 
 
 def test_exact_gradient_matches_finite_differences():
@@ -67,21 +71,19 @@ def test_sampled_gradient_is_unbiased(shape, rank, mean, stratified):
     random = np.random.default_rng(rank)
     tensor = SparseTensor.from_dense(random.poisson(mean, shape))
     factors = [random.uniform(0.3, 1, (size, rank)) for size in shape]
-    gradients = sampled_gradients(tensor, factors, (70, 45), stratified, draws=4000)
+    gradients = sampled_gradients(problem_of(tensor), factors, (70, 45), stratified, draws=4000)
     errors = gradients.mean(0) - exact_gradient(tensor, factors)
     assert np.abs(errors / (gradients.std(0) / np.sqrt(len(gradients)))).max() < 4.5
 
 
 def test_stratified_zeros_are_zeros_where_the_filter_is_hashed():
     tensor, _ = polyad.planted((400, 300, 200), 2, 200_000, noise=1, seed=0)
-    cells = occupancy(tensor)
+    cells = occupancy(tensor.coords, tensor.shape)
     assert len(cells.table) > 0
     drawn = {}
     for stratified in False, True:
-        sample = sampling.empty_sample(tensor, 16, 80_000, stratified, np.float32)
-        Team(1).run(
-            lambda seat, sample=sample: draw(seat, cells, tensor.values, sample, np.uint64(1))
-        )
+        sample, fill = sampler(Observations(tensor), stratified, 16, 80_000)
+        fill(1)
         indices = sample.rows.reshape(3, -1)[:, 16:] - cells.first_rows[:-1, None]
         drawn[stratified] = np.ravel_multi_index(indices, tensor.shape)
     nonzeros = np.ravel_multi_index(tensor.coords.T, tensor.shape)
@@ -93,8 +95,8 @@ def test_stratified_zeros_are_zeros_where_the_filter_is_hashed():
 
 def test_no_sample_touches_another_modes_rows(small):
     # Threads divide the gradient by mode, so even padding of weight 0 would be a race.
-    sample = sampling.empty_sample(small, 3, 2, True, np.float32)
-    Team(1).run(lambda seat: draw(seat, occupancy(small), small.values, sample, np.uint64(0)))
+    sample, fill = sampler(Observations(small), True, 3, 2)
+    fill(0)
     modes = np.searchsorted(np.cumsum(small.shape), sample.rows.reshape(3, -1), side="right")
     assert (modes.T == [0, 1, 2]).all()
 
@@ -115,10 +117,10 @@ def test_steps_follow_adams_rule():
     np.testing.assert_allclose(fit.model.weights, 5 * entries**2 / (entries**2).sum(), rtol=1e-4)
 
 
-@pytest.mark.parametrize("sampler", ["stratified", "semi-stratified"])
-def test_ends_within_a_tenth_of_the_best_known(reference, sampler):
+@pytest.mark.parametrize("sampling", ["stratified", "semi-stratified"])
+def test_ends_within_a_tenth_of_the_best_known(reference, sampling):
     tensor = polyad.read(reference / "data" / "planted.tns.gz")
-    fit = polyad.fit(tensor, 20, method=Adam(sampling=sampler), seed=0)
+    fit = polyad.fit(tensor, 20, method=Adam(sampling=sampling), seed=0)
     assert fit.stop == "stalled"
     assert fit.objective < 1.1 * 637_125
     assert fit.objective == pytest.approx(oracles.objective(tensor, fit.model), rel=1e-12)

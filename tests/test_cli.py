@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import polyad
+from polyad.report.style import Style
 from polyad.report.text import component_lines
 from tests.conftest import TABLE
 
@@ -86,6 +87,6 @@ def test_descriptions_sum_up_times_and_keep_labels_inert():
     days = np.zeros((20, 1))
     days[5:11] = 1 / 6
     model = polyad.Model([12345.6], [[[1]], days, np.full((50, 1), 0.02)], modes)
-    assert component_lines(model, "calls", top=3) == [
+    assert component_lines(model, Style("calls"), top=3) == [
         r"0. 12,346 calls: who \x1b[2J\n 100%; day 5 to 9 83%; id spread evenly"
     ]

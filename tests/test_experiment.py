@@ -6,10 +6,10 @@ from scipy.stats import binomtest
 
 import polyad
 from polyad.cli import main
-from polyad.engines.cpu import CpuEngine, Store
 from polyad.experiments.hybrid import black_box, tables, trials
 from polyad.experiments.hybrid.plan import PRESETS, Plan, tensor_of
 from polyad.experiments.hybrid.running import run_experiment
+from tests import oracles
 
 PLAN = Plan(
     30, 3, 1500, work=10, stride=3, validation_starts=2, starts=2, timed_starts=1, seconds=0.05
@@ -29,7 +29,7 @@ def test_splits_equal_separate_hybrid_runs():
 def test_black_box_gradient_matches_finite_differences(small):
     random = np.random.default_rng(0)
     roots, direction = random.uniform(0.3, 1, 75 * 3), random.normal(size=75 * 3)
-    objective = black_box.Objective(CpuEngine(Store(small), 1), 3, seconds=60)
+    objective = black_box.Objective(oracles.engine(small), 3, seconds=60)
     slope = (
         objective.value(roots + 1e-6 * direction) - objective.value(roots - 1e-6 * direction)
     ) / 2e-6

@@ -199,7 +199,7 @@ def test_progress_goes_to_standard_error(small, capsys):
     fit = polyad.fit(small, 3, method=MU(5), starts=2, progress=True, seed=0)
     shown = capsys.readouterr()
     assert shown.out == ""
-    assert f"{fit.objective:,.1f}" in shown.err
+    assert f"{fit.objective:,.8g}" in shown.err
 
 
 @pytest.mark.parametrize(
@@ -222,7 +222,6 @@ def test_progress_goes_to_standard_error(small, capsys):
         ({"tensor": np.zeros((2, 2))}, "no nonzeros"),
         ({"tensor": np.array([[1, 0], [-3, 1]])}, r"mode0 1, mode1 0\) is negative: -3"),
         ({"tensor": np.array([[1, np.nan]] * 2)}, "NaN"),
-        ({"tensor": np.ma.masked_equal([[1, 2], [3, 4]], 2)}, "masked"),
         ({"tensor": "counts.csv"}, "polyad.read"),
         ({"tensor": scattered((2**31 - 1,) * 3, 2), "rank": 100}, "GB of memory"),
     ],

@@ -13,7 +13,6 @@ from polyad.cp.cycle import PastCycle
 from polyad.cp.merging import merge_costs
 from polyad.cp.spectral import leading_eigenvectors
 from polyad.cp.tempering import measure_powers
-from polyad.engines.cpu import CpuEngine, Store
 from polyad.stages import (
     EM,
     Adaptive,
@@ -32,7 +31,7 @@ from tests import oracles
 
 
 def context_for(tensor, rank):
-    return Context(CpuEngine(Store(tensor), 1), rank, np.random.default_rng(0))
+    return Context(oracles.engine(tensor), rank, np.random.default_rng(0))
 
 
 def advance(stage, model, context):

@@ -3,18 +3,21 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from polyad import stages
+from polyad import losses, stages
 from polyad.analysis.matching import match_score
-from polyad.api.fitting import EmptyComponentWarning, fit
+from polyad.api.fitting import DivergenceWarning, EmptyComponentWarning, fit
+from polyad.api.loading import load
 from polyad.api.ranks import select_rank
-from polyad.api.result import Fit, load
+from polyad.api.result import Fit
 from polyad.cp.adam import Adam
+from polyad.cp.als import ALS
 from polyad.cp.alternating import MU, PDNR, PQNR
 from polyad.cp.cycle import Cycle
+from polyad.cp.lbfgsb import LBFGSB
 from polyad.cp.search import Search
 from polyad.io.reading import read, read_model
 from polyad.io.writing import write
-from polyad.tensor import Mode, Model, SparseTensor
+from polyad.tensor import DenseTensor, Mode, Model, SparseTensor
 from polyad.tensor.planted import planted
 
 if TYPE_CHECKING:
@@ -29,11 +32,15 @@ else:
 
 
 __all__ = [
+    "ALS",
+    "LBFGSB",
     "MU",
     "PDNR",
     "PQNR",
     "Adam",
     "Cycle",
+    "DenseTensor",
+    "DivergenceWarning",
     "EmptyComponentWarning",
     "Fit",
     "Mode",
@@ -42,6 +49,7 @@ __all__ = [
     "SparseTensor",
     "fit",
     "load",
+    "losses",
     "match_score",
     "pca",
     "planted",

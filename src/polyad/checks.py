@@ -52,7 +52,7 @@ def pair(name: str, value: object, meaning: str) -> tuple[object, object]:
 def real_array(name: str, value: object) -> NDArray[Any]:
     """View `value` as an array of real numbers, without copying it."""
     if isinstance(value, np.ma.MaskedArray) and value.mask.any():
-        raise ValueError(f"{name} has masked entries; missing entries are not supported")
+        raise ValueError(f"{name} has masked entries, which only the tensor given to fit may have")
     try:
         array = np.asarray(value)
     except ValueError:

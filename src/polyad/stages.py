@@ -2,8 +2,10 @@
 
 from polyad.cp.adam import Adam
 from polyad.cp.adaptive import Adaptive
+from polyad.cp.als import ALS
 from polyad.cp.alternating import MU, PDNR, PQNR
 from polyad.cp.cycle import Cycle
+from polyad.cp.lbfgsb import LBFGSB
 from polyad.cp.merging import Merge, Prune, Regroup
 from polyad.cp.search import Search
 from polyad.cp.spectral import Spectral
@@ -12,7 +14,9 @@ from polyad.cp.structure import Grow, Pool, Shake, Split
 from polyad.cp.tempering import EM, Temper
 
 __all__ = [
+    "ALS",
     "EM",
+    "LBFGSB",
     "MU",
     "PDNR",
     "PQNR",

@@ -11,15 +11,14 @@ from polyad.analysis.smoothing import smoothed
 from polyad.tensor import Model, SparseTensor
 
 
-def recurrence(model: Model, other: Model) -> tuple[NDArray[np.intp], NDArray[np.float64]]:
-    """For each component, its partner in a model of the same rank, and how alike they are."""
-    matching = match_components(model, other, weight_penalty=False)
-    return matching.second, matching.scores
+def recurrence(model: Model, other: Model) -> NDArray[np.float64]:
+    """For each component, how like its partner in a model of the same rank it is."""
+    return match_components(model, other, weight_penalty=False).scores
 
 
 def nearest(model: Model) -> NDArray[np.intp]:
     """For each component, the one most like it."""
-    return np.asarray(np.argmax(cosines(model, model) - 2 * np.eye(model.rank), axis=1))
+    return np.asarray(np.argmax(abs(cosines(model, model)) - 2 * np.eye(model.rank), axis=1))
 
 
 def evidence(

@@ -8,6 +8,7 @@ from polyad.analysis.smoothing import smoothed
 from polyad.api.refitting import event_size, refit
 from polyad.cp.tempering import EM
 from polyad.tensor import Model, SparseTensor
+from polyad.tensor.observations import Cells
 
 # Half of a timeline spans slow changes, such as a season's, that its last few slices may lack.
 _HELD_SHARE = 0.5
@@ -18,6 +19,15 @@ _REFIT = EM(30)
 
 def timeline_of(model: Model) -> int | None:
     return next((axis for axis, mode in enumerate(model.modes) if mode.is_timeline), None)
+
+
+def completed(tensor: SparseTensor, gaps: Cells, model: Model, seed: int) -> SparseTensor:
+    """The counts with draws from the model at the missing cells, which would pass for outages."""
+    if not len(gaps):
+        return tensor
+    drawn = np.random.default_rng([seed, 4]).poisson(np.minimum(model.values_at(gaps), 1e18))
+    cells = np.vstack([tensor.coords, gaps]), np.append(tensor.values, drawn)
+    return SparseTensor(*cells, tensor.shape, tensor.modes)
 
 
 def calibrate(model: Model, tensor: SparseTensor, free: int | None, seed: int) -> Calibration:

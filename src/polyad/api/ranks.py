@@ -1,34 +1,36 @@
-"""`select_rank`: the rank whose models best predict events that they have not seen."""
+"""`select_rank`: the rank whose models best predict data that they have not seen."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from polyad import checks
-from polyad.analysis.holdout import event_losses, mean_and_error, split_events
+from polyad.analysis.holdout import mean_and_error
 from polyad.analysis.matching import match_score
-from polyad.analysis.smoothing import smoothed
-from polyad.api.refitting import refit
+from polyad.api.holding_out import events_of, two_splits
+from polyad.api.problems import problem_of
+from polyad.api.refitting import refit, tuned
+from polyad.engines import Problem
 from polyad.progress import counting
 from polyad.report.text import markdown_table
-from polyad.tensor import SparseTensor
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from pandas import DataFrame
 
 _USUAL_RANKS = *range(1, 13), 14, 16, 20, 25, 30
-_HELD_OUT = 0.2
+_PARTS = 5
+# One parameter of the loss serves all ranks, so that their losses compare.
+_TUNING_RANK = 6
 # A higher rank must gain this many standard errors. The usual search ends after this many do not.
 _ERRORS, _PATIENCE = 2, 3
 _LEAST_EVENTS = 50
 
 
 class Trial(NamedTuple):
-    """A rank's held-out loss in nats an event, and its gain on the best lower rank."""
+    """A rank's mean held-out loss, and its gain on the best lower rank."""
 
     rank: int
     loss: float
@@ -44,6 +46,11 @@ class RankSelection:
     rank: int
     trials: tuple[Trial, ...]
     seed: int
+    held_out: str = "events"
+
+    @property
+    def _measure(self) -> str:
+        return "nats an event" if self.held_out == "events" else "loss a cell"
 
     @property
     def still_improving(self) -> bool:
@@ -56,7 +63,7 @@ class RankSelection:
             return (
                 f"Rank {self.rank}, but still improving at the limit: a higher rank may be better"
             )
-        return f"Rank {self.rank}: no higher one tried predicts held-out events clearly better"
+        return f"Rank {self.rank}: no higher one predicts held-out {self.held_out} clearly better"
 
     def to_frame(self) -> "DataFrame":
         import pandas as pd
@@ -67,19 +74,19 @@ class RankSelection:
         """Held-out loss and stability against the rank."""
         from polyad.report.plots import plot_ranks
 
-        return plot_ranks(self.trials, self.rank, ax)
+        return plot_ranks(self.trials, self.rank, f"held-out {self._measure}", ax)
 
     def __str__(self) -> str:
         rows = [
             (
                 t.rank,
-                f"{t.loss:.4f}",
-                f"{t.gain:.4f} ({t.error:.4f})" * bool(place),
+                f"{t.loss:.6g}",
+                f"{t.gain:.3g} ({t.error:.2g})" * bool(place),
                 f"{t.stability:.2f}",
             )
             for place, t in enumerate(self.trials)
         ]
-        header = "Rank", "Held-out nats an event", "Gain (standard error)", "Stability"
+        header = "Rank", f"Held-out {self._measure}", "Gain (standard error)", "Stability"
         return f"{markdown_table(header, rows)}\n\n{self.verdict}; seed {self.seed}"
 
     def __repr__(self) -> str:
@@ -93,60 +100,58 @@ def select_rank(
     tensor: Any,
     ranks: Iterable[int] | None = None,
     *,
+    loss: Any = "poisson",
+    missing: Any = None,
+    nonnegative: bool | None = None,
+    ridge: float = 0.0,
     seed: int | None = None,
     threads: int | None = None,
 ) -> RankSelection:
-    """Choose a rank by splitting the events.
+    """Choose a rank by splitting the events of Poisson counts, or the cells of other data.
 
-    Each rank is fitted twice, each time without another fifth of the events. It replaces the
-    best lower rank if it predicts those better by two standard errors. A rank's result does not
+    Each rank is fitted twice, each time without another fifth of the data. It replaces the
+    best lower rank if it predicts that better by two standard errors. A rank's result does not
     depend on which others are tried.
 
     Parameters
     ----------
-    tensor
-        Whole counts.
+    tensor, loss, missing, nonnegative, ridge
+        As for `fit`. Poisson counts must be whole.
     ranks
         The ranks to try. By default 1 to 30, until three in a row bring nothing.
     """
-    from polyad.api.fitting import checked_counts
+    problem = problem_of(tensor, loss, missing, nonnegative, ridge)
+    return rank_for(problem, ranks, checks.seed(seed), checks.threads(threads))
 
-    counts, seed, threads = checked_counts(tensor), checks.seed(seed), checks.threads(threads)
+
+def rank_for(
+    problem: Problem, ranks: Iterable[int] | None, seed: int, threads: int
+) -> RankSelection:
     candidates = _checked_ranks(_USUAL_RANKS if ranks is None else ranks)
-    if (counts.values != np.floor(counts.values)).any() or counts.values.sum() < _LEAST_EVENTS:
+    counts = events_of(problem)
+    if counts and ((counts.values % 1).any() or problem.data.total < _LEAST_EVENTS):
         raise ValueError(f"choosing a rank needs whole counts, of {_LEAST_EVENTS} events or more")
-    random = np.random.default_rng(seed)
-    rest, first = split_events(counts, _HELD_OUT, random)
-    common, second = split_events(rest, _HELD_OUT / (1 - _HELD_OUT), random)
-    coords, values = (
-        np.vstack([common.coords, first.coords]),
-        np.append(common.values, first.values),
-    )
-    folds = (rest, first), (SparseTensor(coords, values, counts.shape), second)
-    weights = np.append(first.values, second.values)
+    problem = tuned(problem, _TUNING_RANK, seed, threads)
+    splits = two_splits(problem, _PARTS, np.random.default_rng(seed))
+    weights = np.concatenate([split.counts for split in splits])
+    least_gain = 1e-6 if counts else 1e-9 * problem.spread / problem.data.count
 
     trials: list[Trial] = []
     chosen, best = 0, None
     with counting() as count:
         for place, rank in enumerate(candidates):
             count(f"rank {rank}", place, len(candidates))
-            losses, stability = _held_out(folds, rank, seed, threads)
+            random = np.random.default_rng([seed, rank])
+            models = [refit(split.problem, rank, random, threads) for split in splits]
+            losses = np.concatenate([s.losses(m) for s, m in zip(splits, models, strict=True)])
             gain, error = (0.0, 0.0) if best is None else mean_and_error(best - losses, weights)
-            trials.append(Trial(rank, mean_and_error(losses, weights)[0], gain, error, stability))
-            if best is None or gain > _ERRORS * error + 1e-6:
+            mean = mean_and_error(losses, weights)[0]
+            trials.append(Trial(rank, mean, gain, error, match_score(*models)))
+            if best is None or gain > _ERRORS * error + least_gain:
                 chosen, best = place, losses
             elif ranks is None and place - chosen == _PATIENCE:
                 break
-    return RankSelection(candidates[chosen], tuple(trials), seed)
-
-
-def _held_out(
-    folds: Sequence[tuple[SparseTensor, SparseTensor]], rank: int, seed: int, threads: int
-) -> tuple[NDArray[np.float64], float]:
-    random = np.random.default_rng([seed, rank])
-    models = [refit(kept, rank, random, threads=threads) for kept, _ in folds]
-    losses = [event_losses(smoothed(m), held) for m, (_, held) in zip(models, folds, strict=True)]
-    return np.concatenate(losses), match_score(*models)
+    return RankSelection(candidates[chosen], tuple(trials), seed, "events" if counts else "cells")
 
 
 def _checked_ranks(ranks: object) -> list[int]:

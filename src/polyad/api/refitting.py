@@ -1,22 +1,56 @@
 """Fits that the library makes for its own purposes."""
 
-import warnings
+from dataclasses import astuple, replace
 from typing import Any
 
 import numpy as np
 
-from polyad.tensor import Model, SparseTensor
+from polyad import checks
+from polyad.analysis.cell_holdout import some_nonzeros
+from polyad.api.running import run_starts
+from polyad.cp.cycle import Cycle
+from polyad.cp.driver import Control
+from polyad.cp.lbfgsb import LBFGSB
+from polyad.cp.spectral import Spectral
+from polyad.engines import Problem
+from polyad.engines.problem import ALWAYS_EXACT_CELLS
+from polyad.tensor import Model, Observations, SparseTensor
+
+_PILOTS, _PILOT_STEPS, _PILOT_CELLS = 4, 30, 200_000
+_SETTLED = 1.3
 
 
-def refit(tensor: SparseTensor, rank: int, random: np.random.Generator, **options: Any) -> Model:
+def refit(
+    data: SparseTensor | Problem,
+    rank: int,
+    random: np.random.Generator,
+    threads: int | None = None,
+    **options: Any,
+) -> Model:
     """One run. An interrupted one must not pass for a result."""
-    from polyad.api.fitting import EmptyComponentWarning, fit
-
-    with warnings.catch_warnings(action="ignore", category=EmptyComponentWarning):
-        result = fit(tensor, rank, starts=1, seed=int(random.integers(2**32)), **options)
-    if result.interrupted:
+    problem = data if isinstance(data, Problem) else Problem(Observations(data))
+    control, seed = Control(), int(random.integers(2**32))
+    runs = run_starts(problem, rank, seed, checks.threads(threads), control, starts=1, **options)
+    if control.interrupted.is_set():
         raise KeyboardInterrupt
-    return result.model
+    return runs[0].model
+
+
+def tuned(problem: Problem, rank: int, seed: int, threads: int) -> Problem:
+    """The problem with its loss's parameter, if none was given, estimated by brief fits."""
+    if problem.loss.is_tuned:
+        return problem
+    random = np.random.default_rng([seed, 3])
+    cells, values = some_nonzeros(problem.data, _PILOT_CELLS, random)
+    problem = replace(problem, loss=problem.loss.tuned(values, np.median(values)))
+    is_large = problem.zeros_exceed(ALWAYS_EXACT_CELLS)
+    pilot = Spectral() if is_large else Cycle([Spectral(), LBFGSB(_PILOT_STEPS)])
+    for _ in range(1 if is_large else _PILOTS):
+        model, before = refit(problem, rank, random, threads, method=pilot), problem.loss
+        problem = replace(problem, loss=before.tuned(values, before.mean(model.values_at(cells))))
+        if 1 / _SETTLED < astuple(problem.loss)[0] / astuple(before)[0] < _SETTLED:
+            break
+    return problem
 
 
 def event_size(tensor: SparseTensor) -> float:

@@ -13,16 +13,17 @@ _ROWS = 6
 
 def _overview(fit: "Fit") -> dict[str, Any]:
     summary = fit.describe().partition("\n\n")[0].split("\n")
-    return {"summary": summary, "components": page.components(fit.model), "unit": fit.unit}
+    return {"summary": summary, "components": page.components(fit.model, fit.style)}
 
 
 def notebook_view(fit: "Fit") -> str:
     return page.render("components.html", **_overview(fit), trust=None)
 
 
-def report_page(fit: "Fit", tensor: SparseTensor, title: str) -> str:
+def report_page(fit: "Fit", tensor: SparseTensor | None, title: str) -> str:
+    """`tensor` is the data, if it is Poisson counts."""
     unusual, misfits = [], []
-    for axis, mode in enumerate(tensor.modes):
+    for axis, mode in enumerate(tensor.modes if tensor else ()):
         if mode.is_timeline:
             scores = fit.score(tensor, by=axis)
             for direction in "fewer", "more":

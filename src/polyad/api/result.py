@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass, field
+from dataclasses import asdict, astuple, dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -12,16 +12,20 @@ from numpy.typing import ArrayLike, NDArray
 from polyad import checks
 from polyad.analysis.scoring import Calibration
 from polyad.analysis.smoothing import smoothed
-from polyad.api.calibrating import calibrate, timeline_of
-from polyad.api.ranks import RankSelection, Trial
+from polyad.api.calibrating import calibrate, completed, timeline_of
+from polyad.api.ranks import RankSelection
+from polyad.api.terms import Terms
 from polyad.cp.driver import Run, Step
 from polyad.cp.ensemble import agreeing
 from polyad.cp.stage import Stop
+from polyad.engines import Problem
 from polyad.io.files import PathLike, check_writable, replacing
-from polyad.io.model_file import read_runs, write_runs
+from polyad.io.foreign import foreign_tensor
+from polyad.io.model_file import write_runs
 from polyad.io.reading import read_like
-from polyad.report.text import amount, component_lines, printable
-from polyad.tensor import Model, SparseTensor
+from polyad.report.style import Style, amount
+from polyad.report.text import component_lines, printable
+from polyad.tensor import DenseTensor, Model, SparseTensor
 from polyad.tensor.mode import axis_of
 from polyad.tensor.sparse import Reading
 
@@ -30,7 +34,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from pandas import DataFrame
 
-_PLAIN_FIELDS = "method", "seed", "seconds", "interrupted", "unit", "empty_weight", "event", "prior"
+_PLAIN_FIELDS = "method", "seed", "seconds", "interrupted", "unit", "prior"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -49,14 +53,12 @@ class Fit:
         Whether Ctrl-C ended the fit.
     unit
         What the tensor counts, for descriptions.
-    empty_weight
-        A component that weighs less than this explains nothing.
-    event, prior
-        The size of one event, for smoothing; and the prior that `fit` was given.
+    terms, prior
+        What was minimised, and the prior that `fit` was given.
     reading, selection
         How the data was read, and how ``rank="auto"`` chose the rank.
-    tensor
-        The data, unless the fit was loaded without it.
+    problem
+        The data and its loss, unless the fit was loaded without it.
     """
 
     runs: tuple[Run, ...]
@@ -65,23 +67,45 @@ class Fit:
     seconds: float
     interrupted: bool
     unit: str
-    empty_weight: float
-    event: float = 1.0
+    terms: Terms
     prior: float = 0.0
     reading: Reading = field(default_factory=Reading)
     selection: RankSelection | None = None
-    tensor: SparseTensor | None = None
+    problem: Problem | None = None
     calibrations: dict[int | None, Calibration] = field(default_factory=dict)
 
     @property
     def model(self) -> Model:
-        """The best model: largest component first, columns that sum to 1, weights in events."""
+        """The best model, largest component first.
+
+        If it is nonnegative its columns sum to 1, so that Poisson weights are events. Otherwise
+        they have unit length.
+        """
         return self.runs[0].model
 
     @property
     def objective(self) -> float:
-        """sum(m) - sum(x log m) for `model`, over all cells and in double precision."""
+        """The loss of `model` over all observed cells, plus the ridge, in double precision."""
         return self.runs[0].objective
+
+    @property
+    def objective_error(self) -> float:
+        """0, or a standard error if there are too many zeros for the loss to be summed exactly."""
+        return self.runs[0].error
+
+    @property
+    def loss(self) -> str:
+        """The loss's name, with its parameter if it has one."""
+        return self.terms.loss
+
+    @property
+    def least_squares_fit(self) -> float | None:
+        """For the Gaussian loss: 1 less the residual's norm over the data's."""
+        return self.terms.least_squares_fit
+
+    @property
+    def tensor(self) -> SparseTensor | DenseTensor | None:
+        return self.problem.data.tensor if self.problem else None
 
     @property
     def converged(self) -> bool:
@@ -106,16 +130,27 @@ class Fit:
     @property
     def agreed(self) -> int:
         """How many of the independent runs ended within 1e-4 of the best objective."""
-        return agreeing(self.runs)
+        return agreeing(self.runs, scale=self.terms.scale)
 
     @property
     def empty_components(self) -> tuple[int, ...]:
         """The components left with no weight: the data did not need them."""
-        return tuple(np.flatnonzero(self.model.weights < self.empty_weight).tolist())
+        return tuple(np.flatnonzero(self.model.weights < self.terms.empty_weight).tolist())
+
+    @property
+    def diverging_components(self) -> tuple[int, ...]:
+        """The components that cancel one another, or run far beyond the data."""
+        return self.terms.diverging
 
     def predict(self, coords: ArrayLike) -> NDArray[np.float64]:
-        """Expected counts at cells given as rows of indices; smoothed, so that none is zero."""
-        return self._smoothed.values_at(coords)
+        """The expected data at cells given as rows of indices, missing or not.
+
+        Poisson counts are smoothed, so that none is zero.
+        """
+        if self.loss == "poisson":
+            return self._smoothed.values_at(coords)
+        with np.errstate(over="ignore"):
+            return np.asarray(self.terms.mean(self.model.values_at(coords)))
 
     def fold_in(self, new: Any, mode: int | str | None = None) -> Model:
         """A model of new slices of one mode, by default the dates, with all other modes fixed.
@@ -124,6 +159,7 @@ class Fit:
         """
         from polyad.analysis.folding import aligned, folded_in
 
+        self._need_poisson("fold_in")
         axis = self._free_axis(mode)
         if axis is None:
             raise ValueError("no mode holds dates; say which mode has the new slices")
@@ -156,6 +192,7 @@ class Fit:
         """
         from polyad.api import surprises
 
+        self._need_poisson("score")
         fdr = checks.real_number("fdr", fdr, "(0, 1)")
         axis = None if by is None else axis_of(self.model.modes, by)
         tensor, calibration = self._read(new), self._calibration(self._free_axis(fold))
@@ -168,12 +205,13 @@ class Fit:
         """The likeliest combinations of labels, in these modes or all, that have no events."""
         from polyad.api import surprises
 
+        self._need_poisson("links")
         chosen = range(len(self.model.modes)) if modes is None else modes
         axes = [] if isinstance(chosen, str) else [axis_of(self.model.modes, m) for m in chosen]
         if len(set(axes)) < max(2, len(axes)):
             raise ValueError(f"modes must list two or more different modes, not {modes!r}")
         count = checks.whole_number("count", count, 1, 10**7)
-        return surprises.links(self._smoothed, self._data, axes, count)
+        return surprises.links(self._smoothed, self._counts, axes, count)
 
     def trust(self) -> "DataFrame":
         """For each component: its share, how well it recurs, and a verdict. It takes some fits."""
@@ -183,36 +221,39 @@ class Fit:
         """For each slice of a mode: its events, its misfit in nats, and the share explained."""
         from polyad.api.trust import slice_fit
 
-        return slice_fit(self.model, self._data, axis_of(self.model.modes, mode))
+        self._need_poisson("slice_fit")
+        return slice_fit(self.model, self._completed, axis_of(self.model.modes, mode))
 
     def to_frame(self) -> "DataFrame":
-        """A row for each component, mode and label, with its share of the component's events."""
+        """A row for each component, mode and label, with its entry of the factor."""
         from polyad.report.frames import factor_frame
 
-        return factor_frame(self.model)
+        return factor_frame(self.model, self.style)
 
     def plot(self, components: Sequence[int] | None = None, top: int = 6) -> "Figure":
         """A row for each component: ordered modes as lines, and the others' `top` labels."""
         from polyad.report.plots import plot_components
 
-        return plot_components(self.model, components, checks.whole_number("top", top, 1))
+        return plot_components(
+            self.model, components, checks.whole_number("top", top, 1), self.style
+        )
 
     def plot_convergence(self, ax: "Axes | None" = None) -> "Axes":
         from polyad.report.plots import plot_convergence
 
-        return plot_convergence(self.runs, ax)
+        return plot_convergence(self.runs, self.terms.scale, ax)
 
     def plot_runs(self, ax: "Axes | None" = None) -> "Axes":
         from polyad.report.plots import plot_runs
 
-        return plot_runs(self.runs, ax)
+        return plot_runs(self.runs, self.terms.scale, ax)
 
     def report(self, path: PathLike, title: str = "polyad report") -> None:
         """Write one self-contained HTML page: components, trust, unusual slices and the search."""
         from polyad.api.reporting import report_page
 
         check_writable(path)
-        page = report_page(self, self._data, title)
+        page = report_page(self, self._completed if self.terms.is_poisson else None, title)
         with replacing(path) as stream:
             stream.write(page.encode(errors="backslashreplace"))
 
@@ -224,12 +265,14 @@ class Fit:
         self._write(path)
         # Calibrating takes a moment, in which an interruption must not cost the fit.
         free = self._free_axis(None)
-        if self.tensor is not None and free not in self.calibrations and not self.interrupted:
+        is_due = self.terms.is_poisson and free not in self.calibrations
+        if is_due and self.problem and not self.interrupted:
             self._calibration(free)
             self._write(path)
 
     def _write(self, path: PathLike) -> None:
         about = {name: getattr(self, name) for name in _PLAIN_FIELDS}
+        about["terms"] = asdict(self.terms)
         about["reading"] = astuple(self.reading)
         about["selection"] = self.selection and astuple(self.selection)
         about["calibrations"] = list(self.calibrations.values())
@@ -237,26 +280,43 @@ class Fit:
 
     @cached_property
     def _smoothed(self) -> Model:
-        return self.model if self.prior else smoothed(self.model, self.event)
+        return self.model if self.prior else smoothed(self.model, self.terms.event)
 
     @cached_property
     def _trust(self) -> "DataFrame":
         from polyad.api.trust import component_trust
 
-        return component_trust(self.runs, self._data, self.seed)
+        return component_trust(self.runs, self._problem, self.diverging_components, self.seed)
 
     @property
-    def _data(self) -> SparseTensor:
-        if self.tensor is None:
+    def _problem(self) -> Problem:
+        if self.problem is None:
             raise ValueError("this needs the fitted data, which no file holds: use load(path, X)")
-        return self.tensor
+        return self.problem
+
+    @property
+    def _counts(self) -> SparseTensor:
+        return foreign_tensor(self._problem.data.tensor)
+
+    @property
+    def _completed(self) -> SparseTensor:
+        return completed(self._counts, self._problem.data.gaps, self.model, self.seed)
+
+    def _need_poisson(self, what: str) -> None:
+        if not self.terms.is_poisson:
+            raise ValueError(f"{what} needs a Poisson fit in which zeros were observed")
+
+    @property
+    def style(self) -> Style:
+        """How the components are shown."""
+        return Style(self.unit if self.loss == "poisson" else None, not self.terms.nonnegative)
 
     def _free_axis(self, mode: int | str | None) -> int | None:
         return timeline_of(self.model) if mode is None else axis_of(self.model.modes, mode)
 
     def _calibration(self, free: int | None) -> Calibration:
         if free not in self.calibrations:
-            self.calibrations[free] = calibrate(self.model, self._data, free, self.seed)
+            self.calibrations[free] = calibrate(self.model, self._completed, free, self.seed)
         return self.calibrations[free]
 
     def _read(self, new: Any) -> SparseTensor:
@@ -271,9 +331,10 @@ class Fit:
         checks.whole_number("top", top, 1)
         model = self.model
         axes = " x ".join(f"{len(mode):,} {mode.name}" for mode in model.modes)
-        heading = (
-            f"Rank {model.rank} Poisson model of {amount(model.weights.sum())} {self.unit} ({axes})"
-        )
+        heading = f"Rank {model.rank} model under the {self.loss} loss ({axes})"
+        if self.loss == "poisson":
+            total = amount(model.weights.sum())
+            heading = f"Rank {model.rank} Poisson model of {total} {self.unit} ({axes})"
         state = "converged" if self.converged else f"not converged ({self.stop})"
         kind = "search" if self.method == "default" else "start"
         runs = f"1 {kind}"
@@ -282,9 +343,19 @@ class Fit:
             runs = f"{self.agreed} of {self.independent} independent {plural} reached it"
             runs += " (pooling them did)" if self.agreed == 0 else ""
         runs += "; interrupted" if self.interrupted else ""
-        summary = f"Objective {self.objective:,.4f}, {state}; {runs}; seed {self.seed}"
-        components = component_lines(model, self.unit, top, self.empty_components)
-        notes = [*self.reading.notes, *([self.selection.verdict] if self.selection else [])]
+        value = (
+            f"{self.objective:,.4f}" if 1 <= abs(self.objective) < 1e15 else f"{self.objective:.5g}"
+        )
+        value += f" (estimated, give or take {self.objective_error:.2g})" * (
+            self.objective_error > 0
+        )
+        summary = f"Objective {value}, {state}; {runs}; seed {self.seed}"
+        components = component_lines(model, self.style, top, self.empty_components)
+        notes = [
+            *self.reading.notes,
+            *self.terms.remarks(),
+            *([self.selection.verdict] if self.selection else []),
+        ]
         return "\n".join([*map(printable, [heading, *notes]), summary, "", *components])
 
     def __str__(self) -> str:
@@ -300,26 +371,3 @@ class Fit:
             f"Fit(rank={self.model.rank}, objective={self.objective:.10g}, "
             f"converged={self.converged}, runs={len(self.runs)})"
         )
-
-
-def load(path: PathLike, tensor: SparseTensor | None = None) -> Fit:
-    """Open a saved fit. `trust`, `links`, `slice_fit` and `report` need the fitted `tensor` too."""
-    runs, about = read_runs(path)
-    if tensor is not None and getattr(tensor, "modes", None) != runs[0].model.modes:
-        raise ValueError(f"the tensor's modes and labels are not those of the fit in {path}")
-    try:
-        options, notes = about.pop("reading", [{}, []])
-        if chosen := about.get("selection"):
-            about["selection"] = RankSelection(
-                chosen[0], tuple(map(Trial._make, chosen[1])), chosen[2]
-            )
-        calibrations = map(Calibration.from_json, about.pop("calibrations", []))
-        return Fit(
-            tuple(runs),
-            **about,
-            reading=Reading(options, tuple(notes)),
-            tensor=tensor,
-            calibrations={each.free: each for each in calibrations},
-        )
-    except (TypeError, ValueError, LookupError) as error:
-        raise ValueError(f"cannot load {path}: it is damaged ({error})") from None

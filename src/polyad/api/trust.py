@@ -1,15 +1,17 @@
 """How far to trust each component of a fit, and how well each slice is fitted."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pandas as pd
 
-from polyad.analysis.holdout import event_losses, split_events
-from polyad.analysis.recurrence import evidence, nearest, recurrence
+from polyad.analysis.holdout import event_losses
+from polyad.analysis.recurrence import nearest, recurrence
 from polyad.analysis.tails import Reals
-from polyad.api.refitting import event_size, refit
+from polyad.api.holding_out import events_of, two_splits
+from polyad.api.refitting import refit
 from polyad.cp.driver import Run
+from polyad.engines import Problem
 from polyad.progress import counting
 from polyad.tensor import Model, SparseTensor
 
@@ -19,56 +21,58 @@ _FIRM, _LOOSE = 0.85, 0.6
 _NEEDED = 2
 
 
-def component_trust(runs: Sequence[Run], tensor: SparseTensor, seed: int) -> pd.DataFrame:
+def component_trust(
+    runs: Sequence[Run], problem: Problem, diverging: Collection[int], seed: int
+) -> pd.DataFrame:
     model, random = runs[0].model, np.random.default_rng([seed, 1])
     others = [run.model for run in runs[1:] if not run.pooled]
-    halves = [split_events(tensor, 0.5, random) for _ in range(_SPLITS)]
-    if not all(half.nnz for pair in halves for half in pair):
-        raise ValueError("there are too few events to judge the components by")
+    halves = [half for _ in range(_SPLITS) for half in two_splits(problem, 2, random)]
     resampled: list[Reals] = []
     needed: list[Reals] = []
     with counting() as count:
         while len(others) < _SEARCHES:
             count("further searches", len(others), _SEARCHES)
-            others.append(refit(tensor, model.rank, random))
-        for kept, held in [*halves, *(pair[::-1] for pair in halves)]:
-            count("fits to halves of the events", len(resampled), 2 * _SPLITS)
-            half = refit(kept, model.rank, random)
-            partners, likeness = recurrence(model, half)
-            resampled.append(likeness)
+            others.append(refit(problem, model.rank, random))
+        for half in halves:
+            count("fits to halves of the data", len(resampled), len(halves))
+            own = refit(half.problem, model.rank, random)
+            resampled.append(recurrence(model, own))
             if model.rank > 1:
-                pairs = zip(partners, partners[nearest(model)], strict=True)
-                needed.append(evidence(half, pairs, held, event_size(tensor)))
+                needed.append(half.evidence(model, own))
 
     table = pd.DataFrame(
         {
             "component": np.arange(model.rank),
-            "events": model.weights,
+            "events" if problem.loss.name == "poisson" else "weight": model.weights,
             "share": model.weights / model.weights.sum(),
-            "searches": np.mean([recurrence(model, other)[1] for other in others], axis=0),
+            "searches": np.mean([recurrence(model, other) for other in others], axis=0),
             "resamples": np.mean(resampled, axis=0),
             "evidence": np.median(needed, axis=0) if needed else np.nan,
         }
     )
-    facts = zip(
-        table["searches"], table["resamples"], table["evidence"], nearest(model), strict=True
-    )
-    table[["verdict", "reason"]] = [_verdict(place, *each) for place, each in enumerate(facts)]
+    parts = "events" if events_of(problem) else "cells"
+    verdicts = []
+    for row, neighbour in zip(table.to_dict("records"), nearest(model), strict=True):
+        # Of two pieces of one pattern, the heavier stands for the pattern.
+        is_lighter = model.weights[neighbour] >= model.weights[row["component"]]
+        if row["component"] in diverging:
+            verdicts.append(("do not trust", "it diverges"))
+        elif row["evidence"] < _NEEDED and is_lighter:
+            how = f"with it merged into {neighbour}" if parts == "events" else "without it"
+            verdicts.append(("do not trust", f"new {parts} are predicted as well {how}"))
+        else:
+            verdicts.append(_by_recurrence(row["searches"], row["resamples"], parts))
+    table[["verdict", "reason"]] = verdicts
     return table
 
 
-def _verdict(
-    component: int, searches: float, resamples: float, needed: float, neighbour: int
-) -> tuple[str, str]:
-    # Of two pieces of one pattern, the heavier stands for the pattern.
-    if needed < _NEEDED and neighbour < component:
-        return "do not trust", f"new events are predicted as well with it merged into {neighbour}"
-    where = "other searches" if searches < resamples else "halves of the events"
+def _by_recurrence(searches: float, resamples: float, parts: str) -> tuple[str, str]:
+    where = "other searches" if searches < resamples else f"halves of the {parts}"
     if min(searches, resamples) < _LOOSE:
         return "do not trust", f"it does not recur in {where}"
     if min(searches, resamples) < _FIRM:
         return "doubtful", f"it recurs only roughly in {where}"
-    return "trust", "it recurs in other searches and in halves of the events"
+    return "trust", f"it recurs in other searches and in halves of the {parts}"
 
 
 def slice_fit(model: Model, tensor: SparseTensor, axis: int) -> pd.DataFrame:

@@ -7,18 +7,20 @@ from typing import Literal
 import numpy as np
 
 from polyad import checks
+from polyad.cp.factors import balanced
 from polyad.cp.stage import Context, Move, Moves, Outcome, Stage, Stop
 from polyad.engines import AdamSettings, Engine, Iterate
 from polyad.tensor import Model
 
 # Both guards are relative to the data: a fixed one would swamp the rates of a very sparse tensor.
 _LEAST_ENTRY = 1e-8  # times a typical factor entry
-_LEAST_VALUE = 1e-6  # times the mean count per cell
+_LEAST_VALUE = 1e-6  # times a typical model value
+POISSON_RATE, _RELATIVE_RATE = 1e-3, 1e-2
 
 
 @dataclass(frozen=True)
 class Adam(Stage):
-    """GCP-Adam on the Poisson loss.
+    """GCP-Adam, for any loss.
 
     An epoch that ends worse than the one before is undone, and the rate decays. The first epoch
     is always kept: that is what lifts a model out of the optimum that MU left it in.
@@ -29,12 +31,14 @@ class Adam(Stage):
         The most epochs.
     samples
         Nonzeros and zeros drawn for each step. By default max(1000, 3 nnz / 1000) of each.
+        A dense tensor's are all drawn uniformly.
     sampling
         ``"semi-stratified"`` draws its zeros from all cells without a test, and corrects for it.
     steps
         Steps in an epoch.
     rate, betas, epsilon
-        Adam's own parameters.
+        Adam's own parameters. The rate is by default Kolda and Hong's 1e-3 for the Poisson loss,
+        and otherwise a hundredth of a typical factor entry.
     decay
         What the rate is multiplied by after a failed epoch.
     failures
@@ -45,7 +49,7 @@ class Adam(Stage):
     samples: tuple[int, int] | None = None
     sampling: Literal["stratified", "semi-stratified"] = "stratified"
     steps: int = 1000
-    rate: float = 1e-3
+    rate: float | None = None
     betas: tuple[float, float] = (0.9, 0.999)
     epsilon: float = 1e-8
     decay: float = 0.1
@@ -59,7 +63,8 @@ class Adam(Stage):
             object.__setattr__(self, "samples", samples)
         checks.one_of("sampling", self.sampling, ("stratified", "semi-stratified"))
         checks.whole_number("steps", self.steps, 1, 10**9)
-        checks.real_number("rate", self.rate, "(0, inf)")
+        if self.rate is not None:
+            checks.real_number("rate", self.rate, "(0, inf)")
         rates = checks.pair("betas", self.betas, "(beta1, beta2)")
         betas = tuple(checks.real_number("betas", beta, "[0, 1)") for beta in rates)
         object.__setattr__(self, "betas", betas)
@@ -72,10 +77,17 @@ class Adam(Stage):
         return self.epochs
 
     def advance(self, start: Iterate, context: Context) -> Moves:
-        settings = self._settings(context.engine, start.rank)
-        state = context.engine.start_adam(_balanced(start.model()), settings)
+        problem = context.engine.problem
+        entry = (problem.typical / start.rank) ** (1 / len(problem.free))
+        entry *= math.prod(len(factor) for factor in problem.fixed.values()) ** (
+            0.5 / len(problem.free)
+        )
+        factors = [factor.T for factor in balanced(start.model(), problem)]
+        settings = self._settings(context.engine, entry)
+        state = context.engine.start_adam(Model(np.ones(start.rank), factors), settings)
         kept, to_beat = start, math.inf
-        rate, failures = float(self.rate), 0
+        usual = POISSON_RATE if problem.is_poisson else _RELATIVE_RATE * entry
+        rate, failures = float(self.rate or usual), 0
         for epoch in range(1, self.epochs + 1):
             trial = state.after_epoch(rate, int(context.random.integers(2**63)))
             reached = trial.iterate()
@@ -90,23 +102,18 @@ class Adam(Stage):
                 return Outcome(kept, Stop.STALLED)
         return Outcome(kept, Stop.BUDGET)
 
-    def _settings(self, engine: Engine, rank: int) -> AdamSettings:
+    def _settings(self, engine: Engine, entry: float) -> AdamSettings:
+        problem = engine.problem
         nonzeros, zeros = self.samples or (max(1000, math.ceil(3 * engine.nnz / 1000)),) * 2
-        mean_count = engine.events / math.prod(float(len(mode)) for mode in engine.modes)
+        # A typical entry's gradient, so that epsilon does not depend on the data's units.
+        slope = 1.0 if problem.is_poisson else problem.spread / entry / sum(map(len, engine.modes))
         return AdamSettings(
             nonzeros=nonzeros,
             zeros=zeros,
             stratified=self.sampling == "stratified",
             steps=int(self.steps),
             betas=self.betas,
-            epsilon=float(self.epsilon),
-            least_entry=_LEAST_ENTRY * (mean_count / rank) ** (1 / len(engine.modes)),
-            least_value=_LEAST_VALUE * mean_count,
+            epsilon=float(self.epsilon) * slope,
+            least_entry=_LEAST_ENTRY * entry if problem.nonnegative else -math.inf,
+            least_value=_LEAST_VALUE * problem.typical if problem.loss.nonnegative else 0.0,
         )
-
-
-def _balanced(model: Model) -> Model:
-    """Spread each weight evenly over its columns, so that one rate suits every mode."""
-    weights, factors = model.normalised(norm=2)
-    lengths = weights ** (1 / len(factors))
-    return Model(np.ones(model.rank), [factor * lengths for factor in factors], model.modes)

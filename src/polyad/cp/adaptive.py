@@ -4,10 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from polyad import checks
-from polyad.cp.adam import Adam
+from polyad.cp.adam import POISSON_RATE, Adam
+from polyad.cp.als import ALS
 from polyad.cp.alternating import MU, PDNR, PQNR
 from polyad.cp.cycle import PastCycle
+from polyad.cp.lbfgsb import LBFGSB
 from polyad.cp.stage import Stage
+
+Cooling = MU | PDNR | PQNR | ALS | LBFGSB
 
 _HOTTER, _RUNGS = 3.0, 5
 _LONGER, _MOST_LENGTHENING = 1.25, 4
@@ -32,13 +36,15 @@ class Adaptive:
     """
 
     heating: Adam = field(default_factory=lambda: Adam(epochs=1))
-    cooling: MU | PDNR | PQNR = field(default_factory=lambda: MU(iterations=20))
+    cooling: Cooling = field(default_factory=lambda: MU(iterations=20))
     tol: float = 1e-4
     work: int | None = None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.heating, Adam) or not isinstance(self.cooling, MU | PDNR | PQNR):
-            raise TypeError("heating must be an Adam stage, and cooling an MU, PDNR or PQNR stage")
+        if not isinstance(self.heating, Adam) or not isinstance(self.cooling, Cooling):
+            raise TypeError(
+                "heating must be an Adam stage, and cooling MU, PDNR, PQNR, ALS or LBFGSB"
+            )
         checks.real_number("tol", self.tol)
         if self.work is not None:
             checks.whole_number("work", self.work, 1)
@@ -55,5 +61,5 @@ class Adaptive:
             iterations = min(iterations, self.work - spent - self.heating.epochs)
             if iterations <= 0:
                 return []
-        rate = self.heating.rate * _HOTTER**rung
+        rate = (self.heating.rate or POISSON_RATE) * _HOTTER**rung
         return [replace(self.heating, rate=rate), replace(self.cooling, iterations=iterations)]

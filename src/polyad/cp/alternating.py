@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from polyad import checks
+from polyad.cp.scope import Scope
 from polyad.cp.stage import Context, Move, Moves, Outcome, Stage, Stop
 from polyad.cp.starts import without_zeros
 from polyad.engines import Engine, Iterate
@@ -15,6 +16,7 @@ from polyad.tensor import Model
 
 @dataclass(frozen=True)
 class _Alternating(Stage):
+    scope = Scope.POISSON
     iterations: int = 1000
     inner: int = 10
     tol: float = 1e-4
@@ -46,7 +48,8 @@ class _Alternating(Stage):
     def _sweeps(self, start: Iterate, engine: Engine) -> Iterator[Iterate]:
         def model() -> Model:
             # A model that is zero at a count has no gradient there.
-            return start.model() if start.objective < math.inf else without_zeros(start.model())
+            given = start.model()
+            return given if start.objective < math.inf else without_zeros(given, engine.problem)
 
         for iterate in engine.sweeps(model, self._rule()):
             if iterate.objective == math.inf:

@@ -6,8 +6,10 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
+from polyad.cp.scope import Scope
 from polyad.cp.stage import Context, Move, Moves, Outcome, Stage, Stop
 from polyad.engines import Counting, Iterate, Matrix
+from polyad.tensor import Model
 
 
 def counts_of(iterate: Iterate, counting: Counting) -> Matrix:
@@ -54,17 +56,26 @@ def after_passes(
 
 
 class Edit(Stage):
-    """A stage that rewrites the counts in one move."""
+    """A stage that rewrites the counts in one move, or the model if it has no counts."""
+
+    scope = Scope.COUNTING
 
     @abstractmethod
     def _edited(self, counts: Matrix, context: Context) -> Matrix: ...
 
+    def _reshaped(self, model: Model, context: Context) -> Model:
+        raise TypeError(f"{type(self).__name__} serves only counts")
+
     @property
-    def most_moves(self) -> int:
+    def most_moves(self) -> int | None:
         return 1
 
     def advance(self, start: Iterate, context: Context) -> Moves:
-        counting = context.engine.counting
-        reached = counting.evaluate(self._edited(counts_of(start, counting), context))
+        engine = context.engine
+        if engine.problem.is_counting:
+            counts = self._edited(counts_of(start, engine.counting), context)
+            reached = engine.counting.evaluate(counts)
+        else:
+            reached = engine.evaluate(self._reshaped(start.model(), context))
         yield Move(type(self).__name__, 1, reached)
         return Outcome(reached, Stop.BUDGET)

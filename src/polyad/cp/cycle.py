@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from polyad import checks
 from polyad.cp.stage import Context, Move, Moves, Outcome, Stage, Stop
-from polyad.engines import Iterate
+from polyad.engines import Iterate, Problem
 
 
 class PastCycle(NamedTuple):
@@ -61,6 +61,10 @@ class Cycle(Stage):
         bounds = [stage.most_moves for stage in self.stages]
         return None if None in bounds else self.cycles * sum(filter(None, bounds))
 
+    def check(self, problem: Problem) -> None:
+        for stage in () if callable(self.stages) else self.stages:
+            stage.check(problem)
+
     def advance(self, start: Iterate, context: Context) -> Moves:
         outcome = Outcome(start, Stop.BUDGET)
         past: list[PastCycle] = []
@@ -70,6 +74,7 @@ class Cycle(Stage):
                 break
             before = outcome
             for stage in stages:
+                stage.check(context.engine.problem)
                 # Where cycles nest, the outermost one's number stays on a move.
                 stamp = partial(Move._replace, cycle=cycle)
                 outcome = yield from observed(stage.advance(outcome.iterate, context), stamp)

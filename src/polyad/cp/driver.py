@@ -4,15 +4,17 @@ import math
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from polyad.cp.stage import Context, Move, Stage, Stop
 from polyad.engines import Iterate
 from polyad.tensor import Model
 
-# A converged model is preferred to one that is better by less than this, in nats per event.
+# A converged model is preferred to one that is better by less than this, in the problem's scale.
 NEGLIGIBLE = 1e-7
+# An objective whose error is under this share of it is exact.
+_EXACT = 1e-12
 
 
 class Step(NamedTuple):
@@ -33,6 +35,7 @@ class Run:
 
     `converged` says that this very model passed its stage's test; `stop` says why the run ended.
     A `pooled` run started from other runs' results, and so is not independent of them.
+    `error` is the objective's standard error, if it had to be estimated.
     """
 
     start: int
@@ -43,6 +46,7 @@ class Run:
     seconds: float
     history: tuple[Step, ...] = field(repr=False)
     pooled: bool = False
+    error: float = 0.0
     # Passed from search to search within a fit, and not kept after it.
     alternatives: tuple[Iterate, ...] = field(default=(), repr=False)
 
@@ -67,18 +71,16 @@ def drive(start: int, stage: Stage, model: Model, context: Context, control: Con
     began = time.perf_counter()
     history: list[Step] = []
     best = Move("start", 0, context.engine.evaluate(model))
-    slack = NEGLIGIBLE * context.engine.events
+    problem = context.engine.problem
     moves = stage.advance(best.iterate, context)
     stop, alternatives = None, ()
     try:
         while stop is None:
             move = next(moves)
             reached = move.iterate
-            allowance = slack * (move.converged - best.converged)
-            if (
-                reached.rank == context.rank
-                and reached.objective <= best.iterate.objective + allowance
-            ):
+            slack = NEGLIGIBLE * problem.scale(reached.objective) + 3 * reached.error
+            limit = best.iterate.at_worst + slack * (move.converged - best.converged)
+            if reached.rank == context.rank and reached.at_worst <= limit:
                 best = move
             seconds = time.perf_counter() - began
             numbers = move.cycle, move.iteration, reached.objective, reached.kkt
@@ -90,16 +92,20 @@ def drive(start: int, stage: Stage, model: Model, context: Context, control: Con
         if last.rank != context.rank:
             raise ValueError(
                 f"the method ended with {last.rank} components, not {context.rank}; "
-                "end it with Merge()"
+                f"end it with {'Merge' if problem.is_counting else 'Prune'}()"
             ) from None
     except KeyboardInterrupt:
         control.interrupted.set()
         stop = Stop.INTERRUPTED
     moves.close()
+    final, model = replace(best.iterate, error=0.0), best.iterate.model()
+    if best.iterate.error > _EXACT * abs(final.objective):
+        final = context.engine.evaluate(model, final=not control.stop_reason())
     run = Run(
         start=start,
-        model=best.iterate.model().largest_first(),
-        objective=best.iterate.objective,
+        model=problem.ordered(model),
+        objective=final.objective,
+        error=final.error,
         converged=best.converged,
         stop=Stop(stop),
         seconds=time.perf_counter() - began,

@@ -7,6 +7,7 @@ from dataclasses import replace
 from polyad.cp.driver import Run
 from polyad.cp.multistart import Launcher
 from polyad.cp.search import Search
+from polyad.engines import Problem
 from polyad.tensor import Model
 
 #: Objectives this close, relative to the best's size or to the events if they are more, agree.
@@ -22,20 +23,36 @@ _POOLED_EFFORT = 8
 _MOST_POOLED = 24
 
 
-def agreeing(runs: Sequence[Run], tolerance: float = AGREEMENT) -> int:
-    """How many independent runs reached the best objective of all."""
+def agreeing(runs: Sequence[Run], tolerance: float = AGREEMENT, scale: float = 0.0) -> int:
+    """How many independent runs reached the best objective of all. Counts need no `scale`."""
     best = min(runs, key=lambda run: run.objective)
-    reach = tolerance * max(abs(best.objective), best.model.weights.sum())
+    reach = tolerance * (scale or max(abs(best.objective), best.model.weights.sum())) + best.error
     return sum(not run.pooled and run.objective <= best.objective + reach for run in runs)
 
 
 def run_searches(
-    launcher: Launcher, init: Model | None, starts: int | None, budget: float | None
+    launcher: Launcher,
+    problem: Problem,
+    init: Model | None,
+    starts: int | None,
+    budget: float | None,
 ) -> list[Run]:
     began = time.perf_counter()
     search = Search(spectral=init is None)
     runs = launcher.run(search, range(starts or _FIRST_SEARCHES), init)
-    if not _has_no_rival(runs):
+    if not problem.is_counting:
+        scale = problem.scale(min(run.objective for run in runs))
+        while (
+            starts is None
+            and len(runs) < _SEARCHES_IF_CLOSE
+            and agreeing(runs, _SAME_OPTIMUM, scale) < 2
+        ):
+            if not (another := launcher.run(search, range(len(runs), len(runs) + 1), init)):
+                break
+            runs += another
+        if agreeing(runs, AGREEMENT, scale) < min(2, len(runs)):
+            runs += _pooled(launcher, runs, 1)
+    elif not _has_no_rival(runs):
         if starts is None:
             runs += launcher.run(search, range(len(runs), _SEARCHES), init)
         if starts is None and _are_close(runs):

@@ -8,8 +8,11 @@ from numpy.typing import NDArray
 
 from polyad import checks
 from polyad.cp.counts import Edit, after_passes, information, totals
+from polyad.cp.reshaping import pruned
+from polyad.cp.scope import Scope
 from polyad.cp.stage import Context
 from polyad.engines import Matrix
+from polyad.tensor import Model
 
 # The share of the surplus that one round merges away.
 _MERGED_PER_ROUND = 0.4
@@ -80,8 +83,14 @@ class Prune(Edit):
     """Go down to the fit's rank by dropping the least informative components.
 
     All the others share out their events. A diffuse component is cheap to lose in this way,
-    though dear to merge with any single one.
+    though dear to merge with any single one. Under other losses, the components go whose part the
+    rest can best take over.
     """
+
+    scope = Scope.UNFIXED
+
+    def _reshaped(self, model: Model, context: Context) -> Model:
+        return pruned(model, context)
 
     def _edited(self, counts: Matrix, context: Context) -> Matrix:
         counting = context.engine.counting

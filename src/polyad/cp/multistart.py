@@ -41,7 +41,7 @@ class Launcher:
                     random = np.random.default_rng(
                         np.random.SeedSequence(self.seed, spawn_key=(start,))
                     )
-                    model = init or random_start(engine.modes, self.rank, engine.events, random)
+                    model = init or random_start(engine.problem, self.rank, random)
                     runs.append(
                         drive(start, stage, model, Context(engine, self.rank, random), self.control)
                     )

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from polyad import checks
 from polyad.cp.alternating import PDNR
+from polyad.cp.annealing import anneal
 from polyad.cp.changes import Changes, plain_passes, pruning, spare_components
 from polyad.cp.population import SETTLED, Population
 from polyad.cp.spectral import Spectral
@@ -21,6 +22,8 @@ _ANNEALING_PASSES = 80
 @dataclass(frozen=True)
 class Search(Stage):
     """Breed a small population of models, anneal the best, and converge by `PDNR`.
+
+    Under other losses, a ridge or fixed factors: heat or grow one model and cool it, in cycles.
 
     Parameters
     ----------
@@ -43,6 +46,8 @@ class Search(Stage):
             raise TypeError("partners must be models")
 
     def advance(self, start: Iterate, context: Context) -> Moves:
+        if not context.engine.problem.is_counting:
+            return (yield from anneal(start, context, self.effort, self.spectral, self.partners))
         members = round(_MEMBERS * self.effort**0.5 * _share_of_nonzeros(context))
         others = len(self.partners) or max(1, members - 1)
         population = Population(start, context, 1 + others)

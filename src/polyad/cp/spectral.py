@@ -8,8 +8,10 @@ from numpy.typing import NDArray
 
 from polyad import checks
 from polyad.cp.counts import Edit, shared_out
-from polyad.cp.stage import Context
-from polyad.engines import Matrix
+from polyad.cp.scope import Scope
+from polyad.cp.stage import Context, Moves
+from polyad.cp.subspace_start import subspace_start
+from polyad.engines import Iterate, Matrix, Problem
 
 # Products use einsum, not BLAS, which would start threads of its own.
 
@@ -29,12 +31,29 @@ class Spectral(Edit):
 
     Rows are embedded by the leading eigenvectors of the degree-normalised sum of the pairwise
     marginals. An event is the sum of its rows, and k-means++ on events gives the components.
+
+    Other losses start from least squares on the linked data, begun in the span of each mode's
+    leading singular vectors; or, on sparse events, from a Poisson search.
     """
 
+    scope = Scope.ANY
     extra: int = 0
 
     def __post_init__(self) -> None:
         checks.whole_number("extra", self.extra, 0, checks.MAX_RANK)
+
+    @property
+    def most_moves(self) -> None:
+        return None
+
+    def check(self, problem: Problem) -> None:
+        if self.extra:
+            Scope.UNFIXED.check("Spectral with extra components", problem)
+
+    def advance(self, start: Iterate, context: Context) -> Moves:
+        if context.engine.problem.is_counting:
+            return super().advance(start, context)
+        return subspace_start(start, context.rank + self.extra, context)
 
     def _edited(self, counts: Matrix, context: Context) -> Matrix:
         counting, clusters = context.engine.counting, context.rank + self.extra

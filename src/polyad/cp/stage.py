@@ -4,11 +4,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Generator
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import NamedTuple, TypeAlias
+from typing import ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
-from polyad.engines import Engine, Iterate
+from polyad.cp.scope import Scope
+from polyad.engines import Engine, Iterate, Problem
 
 
 class Stop(StrEnum):
@@ -51,6 +52,12 @@ Moves: TypeAlias = Generator[Move, None, Outcome]
 
 class Stage(ABC):
     """An immutable recipe that advances a model. The driver may drop it after any move."""
+
+    scope: ClassVar[Scope] = Scope.ANY
+
+    def check(self, problem: Problem) -> None:
+        """Refuse a problem that the stage cannot serve, and name those that can."""
+        self.scope.check(type(self).__name__, problem)
 
     @abstractmethod
     def advance(self, start: Iterate, context: Context) -> Moves:

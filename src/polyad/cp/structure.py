@@ -6,9 +6,11 @@ import numpy as np
 
 from polyad import checks
 from polyad.cp.counts import Edit, counts_of, noise, shared_out, totals
+from polyad.cp.reshaping import grown, joined, shaken
+from polyad.cp.scope import Scope
 from polyad.cp.stage import Context, Move, Moves, Outcome, Stage, Stop
 from polyad.cp.starts import random_start
-from polyad.engines import Iterate, Matrix
+from polyad.engines import Iterate, Matrix, Problem
 from polyad.tensor import Model
 
 # The share of the events that new components start with.
@@ -27,6 +29,11 @@ class _Adding(Edit):
 @dataclass(frozen=True)
 class Grow(_Adding):
     """Add `extra` random components, by default as many as the fit's rank."""
+
+    scope = Scope.UNFIXED
+
+    def _reshaped(self, model: Model, context: Context) -> Model:
+        return grown(model, self.extra or context.rank, context)
 
     def _edited(self, counts: Matrix, context: Context) -> Matrix:
         proportions = noise((len(counts), self.extra or context.rank), context.random)
@@ -52,12 +59,16 @@ class Split(_Adding):
 
 @dataclass(frozen=True)
 class Shake(Edit):
-    """Give this share of every row's events to random components. At 1, start afresh."""
+    """Make this share of every row random. At 1, start afresh."""
 
+    scope = Scope.ANY
     share: float = 1.0
 
     def __post_init__(self) -> None:
         checks.real_number("share", self.share, "[0, 1]")
+
+    def _reshaped(self, model: Model, context: Context) -> Model:
+        return shaken(model, float(self.share), context)
 
     def _edited(self, counts: Matrix, context: Context) -> Matrix:
         proportions = noise(counts.shape, context.random) ** 2
@@ -69,20 +80,29 @@ class Shake(Edit):
 class Pool(Stage):
     """Add the components of another model, or of a stage's run from a fresh random start."""
 
+    scope = Scope.UNFIXED
     other: Stage | Model
 
     def __post_init__(self) -> None:
         if not isinstance(self.other, Stage | Model):
             raise TypeError(f"other must be a stage or a model, not {self.other!r}")
 
+    def check(self, problem: Problem) -> None:
+        super().check(problem)
+        if isinstance(self.other, Stage):
+            self.other.check(problem)
+
     def advance(self, start: Iterate, context: Context) -> Moves:
         engine = context.engine
         if isinstance(self.other, Model):
-            other = engine.evaluate(self.other.normalised())
+            other = engine.evaluate(engine.problem.normalised(self.other))
         else:
-            fresh = random_start(engine.modes, context.rank, engine.events, context.random)
+            fresh = random_start(engine.problem, context.rank, context.random)
             other = (yield from self.other.advance(engine.evaluate(fresh), context)).iterate
-        both = [counts_of(each, engine.counting) for each in (start, other)]
-        pooled = engine.counting.evaluate(np.hstack(both) / 2)
+        if engine.problem.is_counting:
+            both = [counts_of(each, engine.counting) for each in (start, other)]
+            pooled = engine.counting.evaluate(np.hstack(both) / 2)
+        else:
+            pooled = engine.evaluate(joined(start.model(), other.model(), (0.5, 0.5)))
         yield Move("Pool", 1, pooled)
         return Outcome(pooled, Stop.BUDGET)

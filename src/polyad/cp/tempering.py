@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from polyad import checks
 from polyad.cp.counts import after_passes, counts_of, information
+from polyad.cp.scope import Scope
 from polyad.cp.stage import Context, Move, Moves, Outcome, Stage, Stop
 from polyad.engines import Iterate
 
@@ -63,6 +64,7 @@ class Temper(Stage):
         The share of each pass's change that is added again before the next.
     """
 
+    scope = Scope.COUNTING
     power: float | None = None
     passes: int = 200
     momentum: float = 0.9
@@ -98,6 +100,7 @@ class EM(Stage):
         An objective to beat. The stage stalls once it is gaining too slowly to get there.
     """
 
+    scope = Scope.COUNTING
     passes: int = 300
     momentum: float = 0.9
     tol: float = 1e-6

@@ -1,5 +1,25 @@
 """Where the data lives. Stages see only the `Engine` protocol."""
 
-from polyad.engines.protocol import AdamSettings, AdamState, Counting, Engine, Iterate, Matrix
+from polyad.engines.problem import Problem
+from polyad.engines.protocol import (
+    AdamSettings,
+    AdamState,
+    Counting,
+    Engine,
+    Factors,
+    Iterate,
+    Matrix,
+    Passes,
+)
 
-__all__ = ["AdamSettings", "AdamState", "Counting", "Engine", "Iterate", "Matrix"]
+__all__ = [
+    "AdamSettings",
+    "AdamState",
+    "Counting",
+    "Engine",
+    "Factors",
+    "Iterate",
+    "Matrix",
+    "Passes",
+    "Problem",
+]

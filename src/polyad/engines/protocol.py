@@ -7,18 +7,22 @@ from typing import Any, Protocol, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from polyad.engines.problem import Problem
 from polyad.kernels.rules import RowRule
 from polyad.tensor import Mode, Model
+from polyad.tensor.observations import Doubles
 
 #: A row for each index of each mode, one mode after another.
 Matrix: TypeAlias = NDArray[np.floating[Any]]
+#: For each mode, a contiguous matrix with a *row* for each component. There are no weights.
+Factors: TypeAlias = list[Doubles]
 
 
 @dataclass(frozen=True)
 class Iterate:
     """A model that an engine has evaluated.
 
-    `model()` builds it, with columns that sum to 1; most iterates are never asked for theirs.
+    `model()` builds it, normalised; most iterates are never asked for theirs.
     """
 
     objective: float
@@ -27,6 +31,12 @@ class Iterate:
     kkt: float = float("nan")
     event: str = ""
     counts: Matrix | None = None  # the same model, if it was made from counts
+    error: float = 0.0  # the objective's standard error, if it is not exact
+
+    @property
+    def at_worst(self) -> float:
+        """What iterates are compared by, so that a lucky estimate displaces no exact value."""
+        return self.objective + 3 * self.error
 
 
 @dataclass(frozen=True)
@@ -47,7 +57,7 @@ class AdamState(Protocol):
     def after_epoch(self, rate: float, key: int) -> Self: ...
 
     def iterate(self) -> Iterate:
-        """The model at its best total weight."""
+        """The model; a Poisson one at its best total weight."""
 
 
 class Counting(Protocol):
@@ -83,18 +93,63 @@ class Counting(Protocol):
         """The rows, one per mode, of events drawn uniformly."""
 
 
-class Engine(Protocol):
-    """Holds a tensor of counts, and runs the passes over it."""
+class Passes(Protocol):
+    """Exact passes for any loss, in double precision. They leave the ridge to the caller.
 
+    *Triangles* hold a symmetric matrix for each index of a mode: a row for each entry of the
+    lower triangle, and a column for each index, or one column for all.
+    """
+
+    def gradient(self, factors: Factors) -> tuple[float, Factors]:
+        """The loss, and its derivative in each entry."""
+
+    def curvatures(self, factors: Factors, whole: bool) -> Factors:
+        """For each mode, the loss's Hessians in single indices: as triangles, or diagonals."""
+
+    def contractions(self, factors: Factors, axes: list[int]) -> Iterator[Doubles]:
+        """The data's MTTKRP for each axis in turn, with `factors` as they are by then."""
+
+    def observed_grams(self, factors: Factors, axis: int, gram: Doubles) -> Doubles:
+        """The triangles of least squares, given the other modes' `gram` over all cells."""
+
+    def least_squares(
+        self, grams: Doubles, added: Doubles, sides: Doubles, factor: Doubles
+    ) -> tuple[float, float, float]:
+        """Solve for a factor in place. See `kernels.systems.least_squares`."""
+
+    def solve(
+        self, triangles: Doubles, added: Doubles, free: Doubles, sides: tuple[Doubles, ...]
+    ) -> None:
+        """Solve in place, with `added` on the diagonals, for the entries whose `free` is 1."""
+
+    def singular_vectors(self, count: int) -> Factors:
+        """Each unfolding's leading left singular vectors, times their singular values."""
+
+
+class Engine(Protocol):
+    """Holds a problem's data, and runs the passes over it."""
+
+    problem: Problem
     modes: tuple[Mode, ...]
-    nnz: int
+    nnz: int  # the values that are stored
     events: float
 
     @property
     def counting(self) -> Counting: ...
 
-    def evaluate(self, model: Model) -> Iterate:
-        """The exact objective of a normalised model: infinite if it is zero at a count."""
+    @property
+    def passes(self) -> Passes: ...
+
+    @property
+    def surrogate(self) -> tuple["Engine", float]:
+        """An engine for `Problem.surrogate`, and its constant."""
+
+    def evaluate(self, model: Model, final: bool = False) -> Iterate:
+        """The objective of a normalised model. A Poisson one is infinite if zero at a count.
+
+        It is estimated where a pass over a sparse tensor's zeros would be slow, or if `final`,
+        far too slow.
+        """
 
     def sweeps(self, start: Callable[[], Model], rule: RowRule) -> Iterator[Iterate]:
         """CP-APR iterations without end. The start is built on demand, so need not be kept."""

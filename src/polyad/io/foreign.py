@@ -1,26 +1,39 @@
 """Other libraries' tensors and models. None of those libraries is imported here."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from polyad.tensor import Mode, Model, SparseTensor
+from polyad.tensor import DenseTensor, Mode, Model, SparseTensor
 
 
 def _library(value: object) -> str:
     return type(value).__module__.partition(".")[0]
 
 
+def foreign_array(source: Any) -> tuple[Any, Sequence[Mode] | None] | None:
+    """The values and modes of a dense tensor, or None for anything else."""
+    library = _library(source)
+    if isinstance(source, DenseTensor):
+        return source.values, source.modes
+    if isinstance(source, np.ndarray | list):
+        return source, None
+    if library == "pyttb" and hasattr(source, "data"):
+        return source.data, None
+    if library == "xarray" and hasattr(source, "dtype") and _library(source.data) != "sparse":
+        return source.values, _xarray_modes(source)
+    return None
+
+
 def foreign_tensor(source: Any) -> SparseTensor:
     library = _library(source)
     if isinstance(source, SparseTensor):
         return source
-    if isinstance(source, np.ndarray | list):
-        return SparseTensor.from_dense(source)
+    if dense := foreign_array(source):
+        return SparseTensor.from_dense(*dense)
     if library == "pyttb" and hasattr(source, "subs"):
         return SparseTensor(source.subs, np.ravel(source.vals), source.shape)
-    if library == "pyttb" and hasattr(source, "data"):
-        return SparseTensor.from_dense(source.data)
     if library == "scipy" and hasattr(source, "tocoo"):
         cells = source.tocoo()
         return SparseTensor(np.transpose(cells.coords), cells.data, cells.shape)
@@ -30,10 +43,8 @@ def foreign_tensor(source: Any) -> SparseTensor:
         cells = source.asformat("coo")
         return SparseTensor(cells.coords.T, cells.data, cells.shape)
     if library == "xarray" and hasattr(source, "dtype"):
-        data = source.data
-        cells = foreign_tensor(data if _library(data) == "sparse" else source.values)
-        modes = [_mode(str(name), source.get_index(name)) for name in source.dims]
-        return SparseTensor(cells.coords, cells.values, cells.shape, modes)
+        cells = foreign_tensor(source.data)
+        return SparseTensor(cells.coords, cells.values, cells.shape, _xarray_modes(source))
     raise TypeError(
         f"cannot read a {type(source).__name__}: give a path, a data frame, or a tensor of NumPy, "
         "SciPy, pydata/sparse, xarray or pyttb"
@@ -54,6 +65,10 @@ def foreign_model(source: Any) -> Model:
         names = [str(f.index.name or f"mode{axis}") for axis, f in enumerate(factors)]
         modes = [_mode(name, factor.index) for name, factor in zip(names, factors, strict=True)]
     return Model(np.ones(rank) if weights is None else weights, factors, modes)
+
+
+def _xarray_modes(source: Any) -> list[Mode]:
+    return [_mode(str(name), source.get_index(name)) for name in source.dims]
 
 
 def _mode(name: str, index: Any) -> Mode:

@@ -31,6 +31,7 @@ def write_runs(path: PathLike, runs: Sequence[Run], about: Mapping[str, Any]) ->
                 "stop": run.stop,
                 "seconds": run.seconds,
                 "pooled": run.pooled,
+                "error": run.error,
             }
             for run in runs
         ],
@@ -108,6 +109,7 @@ def _run(
     stop: str,
     seconds: float,
     pooled: bool,
+    error: float = 0.0,
 ) -> Run:
     factors = [arrays[f"run{number}/factor{axis}"] for axis in range(len(modes))]
     columns = [arrays[f"run{number}/history/{column}"].tolist() for column in Step._fields]
@@ -119,5 +121,6 @@ def _run(
         stop=Stop(stop),
         seconds=seconds,
         pooled=pooled,
+        error=float(error),
         history=tuple(map(Step._make, zip(*columns, strict=True))),
     )

@@ -1,8 +1,4 @@
-"""Steps of GCP-Adam for the Poisson loss, run by a team of threads.
-
-Parameters are held in *sheets*: one table for each CHUNK of components. A team divides the
-sheets, not the samples, so members write to no common memory and exchange only model values.
-"""
+"""Steps of GCP-Adam, run by a team of threads."""
 
 import math
 from typing import NamedTuple
@@ -10,15 +6,17 @@ from typing import NamedTuple
 import numpy as np
 
 from polyad.kernels.compiling import inlined, kernel
-from polyad.kernels.memory import add_to_rows, gather_rows, load, store
-from polyad.kernels.occupancy import Occupancy
-from polyad.kernels.packed import Doubles, Reals, aligned_empty, aligned_zeros, padded
-from polyad.kernels.sampling import Sample, draw, mixed
-from polyad.kernels.shuffles import CHUNK, as_rows, row_sums
+from polyad.kernels.formulas import apply, registers_for
+from polyad.kernels.memory import load, store
+from polyad.kernels.packed import Reals, aligned_zeros, padded
+from polyad.kernels.sampling import Sample, Source, draw, mixed
+from polyad.kernels.sheets import add_products, product_scratch, sheet_values
+from polyad.kernels.shuffles import CHUNK
 from polyad.kernels.threads import Seat, enter, leave, share, wait_for_team
-from polyad.kernels.vector import LANES, Vector, full, maximum, square_root, where
+from polyad.kernels.tracing import Program
+from polyad.kernels.vector import LANES, full, maximum, square_root, where
 
-_BLOCK = LANES * CHUNK
+FIRST_HALF, SECOND_HALF = 1, 2
 
 
 class Settings(NamedTuple):
@@ -29,6 +27,8 @@ class Settings(NamedTuple):
     epsilon: float  # added to the root of the second moment
     least_entry: float
     least_value: float  # added to the model's value in the loss
+    ridge: float
+    fixed_modes: int  # a bit for each
 
 
 class State(NamedTuple):
@@ -44,40 +44,26 @@ class Workspace(NamedTuple):
     gradient: Reals  # sheets; all zero between steps
     sheet_values: Reals  # by sheet and sample: that sheet's part of the model's value
     slopes: Reals  # one member's, by sample: its weight times the loss's derivative
-    later_products: Reals  # one member's, by mode: slopes times the rows of all later modes
+    scratch: Reals  # one member's
+    registers: Reals  # one member's
 
 
-def to_sheets(table: Reals, rank: int) -> Reals:
-    return _swap_axes(table, (-1, padded(rank) // CHUNK, CHUNK))
-
-
-def to_table(sheets: Reals, rank: int) -> Reals:
-    return _swap_axes(sheets, (padded(rank) // CHUNK, -1, CHUNK))
-
-
-def _swap_axes(flat: Reals, shape: tuple[int, int, int]) -> Reals:
-    source = flat.reshape(shape).swapaxes(0, 1)
-    swapped = aligned_empty(len(flat), flat.dtype)
-    swapped.reshape(source.shape)[:] = source
-    return swapped
-
-
-def workspaces(parameters: Reals, rank: int, sample: Sample, members: int) -> list[Workspace]:
+def workspaces(
+    parameters: Reals, rank: int, sample: Sample, derivative: Program, members: int
+) -> list[Workspace]:
     size, dtype = len(sample.counts), parameters.dtype
-    shared = (
-        aligned_zeros(len(parameters), dtype),
-        aligned_zeros(padded(rank) // CHUNK * size, dtype),
-    )
-    own_sizes = size, len(sample.rows) // size * _BLOCK
+    gradient = aligned_zeros(len(parameters), dtype)
+    values = aligned_zeros(padded(rank) // CHUNK * size, dtype)
     return [
-        Workspace(*shared, *(aligned_zeros(own, dtype) for own in own_sizes))
+        Workspace(
+            gradient,
+            values,
+            aligned_zeros(size, dtype),
+            product_scratch(len(sample.rows) // size, dtype),
+            registers_for(derivative, dtype),
+        )
         for _ in range(members)
     ]
-
-
-@inlined
-def _poisson_derivative(counts: Vector, values: Vector) -> Vector:
-    return 1.0 - counts / values
 
 
 @inlined
@@ -89,65 +75,51 @@ def _evaluate_sheets(seat: Seat, sample: Sample, parameters: Reals, work: Worksp
         origin = sheet * (len(parameters) // sheets)
         begin, end = max(0, first * LANES - sheet * size), min(size, last * LANES - sheet * size)
         for at in range(begin, end, LANES):
-            product = gather_rows(parameters, (sample.rows, at, 1, CHUNK, origin), LANES)
-            for rows in range(at + size, len(sample.rows), size):
-                product *= gather_rows(parameters, (sample.rows, rows, 1, CHUNK, origin), LANES)
-            store(work.sheet_values, sheet * size + at, row_sums(product, LANES))
+            values = sheet_values(sample.rows, size, parameters, origin, at)
+            store(work.sheet_values, sheet * size + at, values)
 
 
-@inlined
-def _fill_slopes(sample: Sample, work: Workspace, least_value: float) -> None:
+@kernel
+def sample_values(
+    seat: Seat, sample: Sample, parameters: Reals, work: Workspace, least_value: float
+) -> None:
+    """Leave the model's values at a drawn sample in `work.slopes`."""
+    _evaluate_sheets(seat, sample, parameters, work)
+    wait_for_team(seat)
     size = len(sample.counts)
     for at in range(0, size, LANES):
         values = load(work.sheet_values, at, LANES) + least_value
         for other in range(at + size, len(work.sheet_values), size):
             values += load(work.sheet_values, other, LANES)
-        counts = load(sample.counts, at, LANES)
-        slopes = _poisson_derivative(counts, values)
-        if not sample.stratified:
-            # The "zeros" were drawn from all cells: take back what they add at the nonzeros.
-            slopes -= where(counts > 0.0, _poisson_derivative(0.0, values), 0.0)
-        store(work.slopes, at, slopes * load(sample.weights, at, LANES))
-
-
-@inlined
-def _add_gradient(
-    sample: Sample, parameters: Reals, work: Workspace, origin: int, first: int, last: int
-) -> None:
-    """Add one sheet's gradient for the modes from `first` up to `last`."""
-    size = len(sample.counts)
-    order = len(sample.rows) // size
-    for at in range(0, size, LANES):
-        later = as_rows(load(work.slopes, at, LANES), CHUNK)
-        for mode in range(order - 1, first, -1):
-            store(work.later_products, mode * _BLOCK, later)
-            picks = sample.rows, mode * size + at, 1, CHUNK, origin
-            later *= gather_rows(parameters, picks, LANES)
-        store(work.later_products, first * _BLOCK, later)
-        earlier = full(parameters, 1.0, _BLOCK)
-        for mode in range(last):
-            picks = sample.rows, mode * size + at, 1, CHUNK, origin
-            if mode >= first:
-                others = earlier * load(work.later_products, mode * _BLOCK, _BLOCK)
-                add_to_rows(work.gradient, picks, others)
-            if mode + 1 < last:
-                earlier *= gather_rows(parameters, picks, LANES)
+        store(work.slopes, at, values)
 
 
 @kernel
-def sampled_gradient(
-    seat: Seat, sample: Sample, parameters: Reals, work: Workspace, least_value: float
+def sampled_gradient(seat: Seat, sample: Sample, parameters: Reals, work: Workspace) -> None:
+    """Add the gradient to `work.gradient`, given the loss's derivatives in `work.slopes`."""
+    for at in range(0, len(work.slopes), LANES):
+        weights = load(sample.weights, at, LANES)
+        store(work.slopes, at, where(weights > 0.0, load(work.slopes, at, LANES) * weights, 0.0))
+    sheets, order = len(work.sheet_values) // len(work.slopes), len(sample.rows) // len(work.slopes)
+    add_products(
+        seat, sample.rows, work.slopes, parameters, work.gradient, work.scratch, sheets, 0, order
+    )
+
+
+@inlined
+def _restrain(
+    seat: Seat, source: Source, parameters: Reals, work: Workspace, given: Settings
 ) -> None:
-    """Add a drawn sample's gradient to `work.gradient`."""
-    _evaluate_sheets(seat, sample, parameters, work)
-    wait_for_team(seat)
-    _fill_slopes(sample, work, least_value)
-    size = len(sample.counts)
-    sheets, order = len(work.sheet_values) // size, len(sample.rows) // size
+    """Add the ridge's gradient, and take away that of the fixed modes."""
+    starts = source.cells.first_rows
+    sheets, order = len(work.sheet_values) // len(work.slopes), len(starts) - 1
     first, last = share(seat, sheets * order)
-    for sheet in range(first // order, -(-last // order)):
-        begin, end = max(0, first - sheet * order), min(order, last - sheet * order)
-        _add_gradient(sample, parameters, work, sheet * (len(parameters) // sheets), begin, end)
+    for task in range(first, last):
+        origin, mode = task // order * (len(parameters) // sheets), task % order
+        is_free = 1.0 - (given.fixed_modes >> mode & 1)
+        for at in range(origin + starts[mode] * CHUNK, origin + starts[mode + 1] * CHUNK, CHUNK):
+            penalty = 2 * given.ridge * load(parameters, at, CHUNK)
+            store(work.gradient, at, is_free * (load(work.gradient, at, CHUNK) + penalty))
     wait_for_team(seat)
 
 
@@ -169,8 +141,8 @@ def _update(seat: Seat, state: State, gradient: Reals, settings: Settings, step:
         moved = maximum(
             entries - rate * mean / (square_root(square) + epsilon), settings.least_entry
         )
-        # Only padding is ever zero, and it must stay so.
-        store(state.parameters, at, where(entries > 0.0, moved, 0.0))
+        # Padding has no gradient, and the bound must not lift it.
+        store(state.parameters, at, where(square > 0.0, moved, entries))
         store(state.first_moments, at, mean)
         store(state.second_moments, at, square)
         store(gradient, at, full(gradient, 0.0, LANES))
@@ -179,20 +151,31 @@ def _update(seat: Seat, state: State, gradient: Reals, settings: Settings, step:
 @kernel
 def take_steps(
     seat: Seat,
-    cells: Occupancy,
-    values: Doubles,
+    source: Source,
     sample: Sample,
     state: State,
     work: Workspace,
     settings: Settings,
+    derivative: Program,
+    halves: int,
     key: np.uint64,
 ) -> None:
-    """Take `settings.steps` steps, in place."""
+    """Take `settings.steps` steps, in place.
+
+    For a derivative that only Python can compute, call it for each of a step's `halves` in turn.
+    """
     float_mode = enter(seat)
     for step in range(state.steps_taken + 1, state.steps_taken + settings.steps + 1):
-        draw(seat, cells, values, sample, mixed(key, step))
-        wait_for_team(seat)
-        sampled_gradient(seat, sample, state.parameters, work, settings.least_value)
-        _update(seat, state, work.gradient, settings, step)
+        if halves & FIRST_HALF:
+            draw(seat, source, sample, mixed(key, step))
+            wait_for_team(seat)
+            sample_values(seat, sample, state.parameters, work, settings.least_value)
+        if halves == FIRST_HALF | SECOND_HALF:
+            apply(derivative, work.registers, sample.counts, work.slopes)
+        if halves & SECOND_HALF:
+            sampled_gradient(seat, sample, state.parameters, work)
+            if settings.ridge > 0 or settings.fixed_modes != 0:
+                _restrain(seat, source, state.parameters, work, settings)
+            _update(seat, state, work.gradient, settings, step)
     wait_for_team(seat)
     leave(seat, float_mode)

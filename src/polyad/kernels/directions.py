@@ -7,6 +7,7 @@ Only the `live` components are touched, and the Hessian is indexed by their plac
 
 from collections.abc import Callable
 
+from polyad.kernels.cholesky import entry, factorise, get, put, substitute
 from polyad.kernels.compiling import inlined
 from polyad.kernels.memory import load, store
 from polyad.kernels.packed import Reals
@@ -24,22 +25,8 @@ from polyad.kernels.vector import LANES, Vector, full, maximum, square_root, whe
 
 _TINY = 1e-30
 _LEAST_PIVOT = 1e-6
-
-
-@inlined
-def _get(vectors: Reals, place: int) -> Vector:
-    return load(vectors, place * LANES, LANES)
-
-
-@inlined
-def _put(vectors: Reals, place: int, vector: Vector) -> None:
-    store(vectors, place * LANES, vector)
-
-
-@inlined
-def _entry(row: int, column: int) -> int:
-    """Where a lower triangle keeps this entry."""
-    return row * (row + 1) // 2 + column
+# A missing cell has none. A little keeps a component that lies only in such cells from leaping.
+_MISSING_CURVATURE = 0.02
 
 
 def _curvature_adder(whole: bool) -> Callable[[int], TileVisitor]:
@@ -50,15 +37,16 @@ def _curvature_adder(whole: bool) -> Callable[[int], TileVisitor]:
         def add(turn: Turn, work: Workspace, tile: int, step: int, live: int) -> None:
             counts = load(turn.lanes.values, step * LANES, size)
             model = times(work, work.rows, turn.model.rank, tile)
+            counts = where(counts < 0.0, -_MISSING_CURVATURE * counts * model, counts)
             gains = where(counts > 0.0, square_root(counts) / model, 0.0)
             for i in range(live):
                 own = load(work.products, tile + work.live[i] * size, size) * gains
-                _put(work.diagonal, i, folded_product(_get(work.diagonal, i), own, own))
+                put(work.diagonal, i, folded_product(get(work.diagonal, i), own, own))
                 if whole:
                     store(work.scaled, i * size, own)
                     for j in range(i):
-                        at, other = _entry(i, j), load(work.scaled, j * size, size)
-                        _put(work.matrix, at, folded_product(_get(work.matrix, at), own, other))
+                        at, other = entry(i, j), load(work.scaled, j * size, size)
+                        put(work.matrix, at, folded_product(get(work.matrix, at), own, other))
 
         return add
 
@@ -74,7 +62,7 @@ _add_hessian, _add_diagonal = (
 @inlined
 def _clear(vectors: Reals, count: int) -> None:
     for place in range(count):
-        _put(vectors, place, full(vectors, 0.0, LANES))
+        put(vectors, place, full(vectors, 0.0, LANES))
 
 
 @inlined
@@ -82,50 +70,25 @@ def _choose_free(work: Workspace, live: int, spread: int) -> None:
     """Point held variables at zero. `work.free` gets 1 / sqrt(curvature) for the others, else 0."""
     for i in range(live):
         r = work.live[i]
-        row, slope = _get(work.rows, r), 1.0 - _get(work.ratios, r)
-        curvature = maximum(sum_over_spread(_get(work.diagonal, i), spread), _TINY)
+        row, slope = get(work.rows, r), 1.0 - get(work.ratios, r)
+        curvature = maximum(sum_over_spread(get(work.diagonal, i), spread), _TINY)
         held = slope >= row * curvature
-        _put(work.free, i, where(held, 0.0, 1.0 / square_root(curvature)))
-        _put(work.direction, r, where(held, 0.0 - row, 0.0))
-
-
-@inlined
-def _solve_in_place(matrix: Reals, side: Reals, size: int) -> None:
-    """Solve a symmetric, positive system in each lane, by Cholesky's method."""
-    for i in range(size):
-        for j in range(i + 1):
-            rest = _get(matrix, _entry(i, j))
-            for k in range(j):
-                rest -= _get(matrix, _entry(i, k)) * _get(matrix, _entry(j, k))
-            if j < i:
-                _put(matrix, _entry(i, j), rest * _get(matrix, _entry(j, j)))
-            else:  # The diagonal is kept inverted.
-                _put(matrix, _entry(i, i), 1.0 / square_root(maximum(rest, _LEAST_PIVOT)))
-        rest = _get(side, i)
-        for k in range(i):
-            rest -= _get(matrix, _entry(i, k)) * _get(side, k)
-        _put(side, i, rest * _get(matrix, _entry(i, i)))
-    for i in range(size - 1, -1, -1):
-        solved = _get(side, i) * _get(matrix, _entry(i, i))
-        _put(side, i, solved)
-        for k in range(i):
-            _put(side, k, _get(side, k) - _get(matrix, _entry(i, k)) * solved)
+        put(work.free, i, where(held, 0.0, 1.0 / square_root(curvature)))
+        put(work.direction, r, where(held, 0.0 - row, 0.0))
 
 
 @inlined
 def _load_descent(work: Workspace, live: int) -> None:
     """Put the negative gradient, in the free variables' own scale, in `work.diagonal`."""
     for i in range(live):
-        _put(work.diagonal, i, (_get(work.ratios, work.live[i]) - 1.0) * _get(work.free, i))
+        put(work.diagonal, i, (get(work.ratios, work.live[i]) - 1.0) * get(work.free, i))
 
 
 @inlined
 def _add_free_part(work: Workspace, live: int) -> None:
     for i in range(live):
         r = work.live[i]
-        _put(
-            work.direction, r, _get(work.direction, r) + _get(work.diagonal, i) * _get(work.free, i)
-        )
+        put(work.direction, r, get(work.direction, r) + get(work.diagonal, i) * get(work.free, i))
 
 
 @inlined
@@ -145,16 +108,17 @@ def damped_direction(
         lanes.spreads[group],
     )
     _clear(work.diagonal, live)
-    _clear(work.matrix, _entry(live, 0))
+    _clear(work.matrix, entry(live, 0))
     _add_hessian(turn, work, begin, end, begin, False, live)
     _choose_free(work, live, spread)
     for i in range(live):
         for j in range(i):
-            entry = sum_over_spread(_get(work.matrix, _entry(i, j)), spread)
-            _put(work.matrix, _entry(i, j), entry * _get(work.free, i) * _get(work.free, j))
-        _put(work.matrix, _entry(i, i), 1.0 + damping)
+            own = sum_over_spread(get(work.matrix, entry(i, j)), spread)
+            put(work.matrix, entry(i, j), own * get(work.free, i) * get(work.free, j))
+        put(work.matrix, entry(i, i), 1.0 + damping)
     _load_descent(work, live)
-    _solve_in_place(work.matrix, work.diagonal, live)
+    factorise(work.matrix, live, _LEAST_PIVOT)
+    substitute(work.matrix, work.diagonal, live)
     _add_free_part(work, live)
 
 
@@ -163,23 +127,23 @@ def _free_dot(work: Workspace, live: int, first: int, inverse: bool) -> Vector:
     """`work.diagonal` times a stored step (`inverse`) or change of gradient, where free."""
     result = full(work.rows, 0.0, LANES)
     for i in range(live):
-        result += _in_free_scale(work, i, first, inverse) * _get(work.diagonal, i)
+        result += _in_free_scale(work, i, first, inverse) * get(work.diagonal, i)
     return result
 
 
 @inlined
 def _in_free_scale(work: Workspace, i: int, first: int, inverse: bool) -> Vector:
-    value, scale = _get(work.matrix, first + work.live[i]), _get(work.free, i)
+    value, scale = get(work.matrix, first + work.live[i]), get(work.free, i)
     return where(scale > 0.0, value / scale, 0.0) if inverse else value * scale
 
 
 @inlined
 def _add_multiple(work: Workspace, live: int, first: int, inverse: bool, factor: Vector) -> None:
     for i in range(live):
-        _put(
+        put(
             work.diagonal,
             i,
-            _get(work.diagonal, i) + factor * _in_free_scale(work, i, first, inverse),
+            get(work.diagonal, i) + factor * _in_free_scale(work, i, first, inverse),
         )
 
 
@@ -204,11 +168,11 @@ def quasi_direction(
     if iteration > 0:
         newest = (iteration - 1) % rule.memory * slot
         for r in range(rank):
-            _put(work.matrix, newest + r, _get(work.change, r))
-            _put(
+            put(work.matrix, newest + r, get(work.change, r))
+            put(
                 work.matrix,
                 newest + rank + r,
-                _get(work.matrix, newest + rank + r) - _get(work.ratios, r),
+                get(work.matrix, newest + rank + r) - get(work.ratios, r),
             )
     _clear(work.diagonal, live)
     _add_diagonal(turn, work, begin, end, begin, False, live)
@@ -229,16 +193,16 @@ def quasi_direction(
         if past == iteration - 1:
             scale = where(usable, curvature / squares, 1.0)
         amount = weight * _free_dot(work, live, step, True)
-        _put(work.matrix, step + 2 * rank, weight)
-        _put(work.matrix, step + 2 * rank + 1, amount)
+        put(work.matrix, step + 2 * rank, weight)
+        put(work.matrix, step + 2 * rank + 1, amount)
         _add_multiple(work, live, step + rank, False, 0.0 - amount)
     for i in range(live):
-        _put(work.diagonal, i, _get(work.diagonal, i) * scale)
+        put(work.diagonal, i, get(work.diagonal, i) * scale)
     for past in range(oldest, iteration):
         step = past % rule.memory * slot
-        excess = _get(work.matrix, step + 2 * rank) * _free_dot(work, live, step + rank, False)
-        _add_multiple(work, live, step, True, _get(work.matrix, step + 2 * rank + 1) - excess)
+        excess = get(work.matrix, step + 2 * rank) * _free_dot(work, live, step + rank, False)
+        _add_multiple(work, live, step, True, get(work.matrix, step + 2 * rank + 1) - excess)
     _add_free_part(work, live)
 
     for r in range(rank):
-        _put(work.matrix, iteration % rule.memory * slot + rank + r, _get(work.ratios, r))
+        put(work.matrix, iteration % rule.memory * slot + rank + r, get(work.ratios, r))

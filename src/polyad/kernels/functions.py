@@ -8,6 +8,8 @@ from polyad.kernels.compiling import inlined
 from polyad.kernels.vector import Vector, rounded, split_exponent, where, with_exponent
 
 LOG_TWO = math.log(2)
+# The head has so few bits that its whole multiples are exact.
+_LOG_TWO_HEAD, _LOG_TWO_TAIL = 355 / 512, -2.1219444005469058e-4
 _SMALLEST = float(np.finfo(np.float64).tiny)
 _LARGEST = float(np.finfo(np.float64).max)
 
@@ -24,6 +26,22 @@ def logarithm(value: Vector) -> Vector:
     odd = 2 / 3 + zz * (2 / 7 + zz * (2 / 11 + zz * (2 / 15 + zz * (2 / 19))))
     result = exponent * LOG_TWO + s * (even + z * odd)
     return where((value >= _SMALLEST) & (value < _LARGEST), result, -np.inf)
+
+
+@inlined
+def split_exponential(value: Vector) -> tuple[Vector, Vector]:
+    """(p, s) to double precision, with s a power of two and exp(value) = (1 + p) s.
+
+    exp(value) - 1 is then p s + (s - 1), without cancellation. The result must be a normal number.
+    """
+    exponent = rounded(value * (1 / LOG_TWO))
+    t = (value - exponent * _LOG_TWO_HEAD) - exponent * _LOG_TWO_TAIL
+    z = t * t
+    even = 1 / 2 + z * (
+        1 / 24 + z * (1 / 720 + z * (1 / 40320 + z * (1 / 3628800 + z * (1 / 479001600))))
+    )
+    odd = 1 / 6 + z * (1 / 120 + z * (1 / 5040 + z * (1 / 362880 + z * (1 / 39916800))))
+    return t + z * (even + t * odd), with_exponent(0.0 * t + 1.0, exponent)
 
 
 @inlined

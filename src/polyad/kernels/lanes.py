@@ -40,7 +40,7 @@ class Lanes(NamedTuple):
     spreads: Integers  # by group: lanes per row
     rows: Indices  # by group and lane: the table row being solved
     others: Indices  # by step, other mode and lane: table rows
-    values: Reals  # by step and lane
+    values: Reals  # by step and lane: 0 for padding; for a missing cell, minus its share of a slice
 
 
 class _ModePlan(NamedTuple):
@@ -52,7 +52,10 @@ class _ModePlan(NamedTuple):
 
 
 def lay_out(tensor: SparseTensor, dtype: DTypeLike, each: Callable[..., Any] = map) -> Lanes:
-    """Lay out every mode. `each` is a `map`, which may run the modes in parallel."""
+    """Lay out every mode. `each` is a `map`, which may run the modes in parallel.
+
+    Negative values mark missing cells.
+    """
     starts = first_rows(tensor.shape)
     coords, modes = tensor.coords.reshape(-1), range(tensor.order)
 
@@ -156,11 +159,15 @@ def _deal(
 ) -> None:
     """Put each nonzero in its row's next slot. `cursors` pairs that slot with the row's spread."""
     order = len(starts) - 1
+    # Pi averages 1 over a slice, so one missing cell is this much of it.
+    share = 1.0
+    for other in range(order):
+        share /= starts[other + 1] - starts[other] if other != mode else 1
     for cell in range(len(counts)):
         cursor = 2 * coords[cell * order + mode]
         slot, spread = cursors[cursor], cursors[cursor + 1]
         cursors[cursor] = slot + 1 if (slot + 1) & (spread - 1) else slot + 1 - spread + LANES
-        values[slot] = counts[cell]
+        values[slot] = counts[cell] if counts[cell] > 0 else -share
         lane = slot & (LANES - 1)
         at = (slot - lane) * (order - 1) + lane
         for other in range(order):

@@ -7,7 +7,7 @@ from numba import types
 from numba.core import cgutils, config
 
 from polyad.kernels.shuffles import CHUNK, join, split
-from polyad.kernels.vector import LANES, Lowering, VectorType, call, operation
+from polyad.kernels.vector import LANES, Lowering, VectorType, call, operation, shuffle
 
 _INT = ir.IntType(64)
 
@@ -51,6 +51,40 @@ def load(array: Any, at: Any, size: Any) -> tuple[Any, Lowering]:
 def store(array: Any, at: Any, vector: Any) -> tuple[Any, Lowering]:
     def emit(context: Any, builder: Any, data: Any, offset: Any, value: Any) -> None:
         Memory(context, builder, array, data).store(offset, value)
+
+    return types.none, emit
+
+
+def _masked(memory: Memory, at: Any, count: Any, size: int) -> tuple[str, list[Any]]:
+    """The name's ending and the arguments for an access to the first `count` lanes only."""
+    builder, places = memory.builder, ir.VectorType(_INT, size)
+    limit = builder.insert_element(places(ir.Undefined), count, ir.IntType(32)(0))
+    mask = builder.icmp_signed(
+        "<", places(list(range(size))), shuffle(builder, limit, limit, [0] * size)
+    )
+    last = builder.select(builder.icmp_signed("<", count, _INT(size)), count, _INT(size))
+    memory.address(builder.add(at, builder.sub(last, _INT(1))))
+    pointer = builder.bitcast(memory.address(at), ir.VectorType(memory.element, size).as_pointer())
+    ending = f"v{size}{memory.element.intrinsic_name}.p0"
+    return ending, [pointer, ir.IntType(32)(memory.alignment), mask]
+
+
+@operation
+def load_some(array: Any, at: Any, count: Any, rest: Any) -> tuple[Any, Lowering]:
+    """The vector `rest`, with its first `count` lanes, or all if it has fewer, from `array`."""
+
+    def emit(context: Any, builder: Any, data: Any, offset: Any, wanted: Any, other: Any) -> Any:
+        ending, where = _masked(Memory(context, builder, array, data), offset, wanted, rest.size)
+        return call(builder, f"llvm.masked.load.{ending}", other.type, *where, other)
+
+    return rest, emit
+
+
+@operation
+def store_some(array: Any, at: Any, count: Any, vector: Any) -> tuple[Any, Lowering]:
+    def emit(context: Any, builder: Any, data: Any, offset: Any, wanted: Any, value: Any) -> None:
+        ending, where = _masked(Memory(context, builder, array, data), offset, wanted, vector.size)
+        call(builder, f"llvm.masked.store.{ending}", ir.VoidType(), value, *where)
 
     return types.none, emit
 

@@ -39,13 +39,12 @@ def _gain_adder(steps: int) -> TileVisitor:
     @inlined
     def add(turn: Turn, work: Workspace, tile: int, step: int, rank: int) -> None:
         counts = load(turn.lanes.values, step * LANES, size)
-        growth = times(work, work.change, rank, tile) / times(work, work.rows, rank, tile)
+        change = times(work, work.change, rank, tile)
+        growth = change / times(work, work.rows, rank, tile)
         gains = where(growth > _LEAST_KEPT - 1, counts * quick_log_one_plus(growth), -1e30)
-        store(
-            work.scaled,
-            0,
-            load(work.scaled, 0, LANES) + folded(where(counts > 0.0, gains, 0.0), LANES),
-        )
+        # What is added to a missing cell costs nothing.
+        gains = where(counts > 0.0, gains, 0.0 - counts * change)
+        store(work.scaled, 0, load(work.scaled, 0, LANES) + folded(gains, LANES))
 
     return add
 

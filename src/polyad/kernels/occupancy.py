@@ -1,10 +1,11 @@
-"""Is this cell a nonzero? An exact answer in constant time, for tensors of any shape.
+"""Is this cell in a list? An exact answer in constant time, for tensors of any shape.
 
 A cell's *number* is its place in the flattened tensor, wrapped to 64 bits. A bit filter on the
-number clears nearly every zero; a hash table of the nonzeros settles the rest. Where the filter
+number clears nearly every other cell; a hash table of the list settles the rest. Where the filter
 has a bit for every cell, it is the whole answer.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -12,12 +13,11 @@ from numpy.typing import NDArray
 
 from polyad.kernels.compiling import inlined, kernel
 from polyad.kernels.packed import Indices, Integers, first_rows
-from polyad.tensor import SparseTensor
 
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-_FILTER_BITS_PER_NONZERO = 16
-# An exact filter of this many bits per nonzero is no larger than a filter and a table.
-_EXACT_BITS_PER_NONZERO = 96
+_FILTER_BITS_PER_CELL = 16
+# An exact filter of this many bits per listed cell is no larger than a filter and a table.
+_EXACT_BITS_PER_CELL = 96
 _EMPTY = -1
 
 
@@ -26,19 +26,21 @@ class Occupancy(NamedTuple):
     first_rows: Integers
     filter: NDArray[np.uint8]
     shift: int  # what is cut from a hashed number to give its bit
-    table: Indices  # nonzeros, by open addressing; empty if the filter is exact
+    table: Indices  # places in the list, by open addressing; empty if the filter is exact
 
 
-def occupancy(tensor: SparseTensor) -> Occupancy:
-    is_exact = tensor.cells <= max(2**24, _EXACT_BITS_PER_NONZERO * tensor.nnz)
-    places = (_FILTER_BITS_PER_NONZERO * tensor.nnz - 1).bit_length()
+def occupancy(coords: Indices, shape: tuple[int, ...]) -> Occupancy:
+    count, total = len(coords), math.prod(shape) if len(coords) else 0
+    is_exact = total <= max(2**24, _EXACT_BITS_PER_CELL * count)
+    places = (_FILTER_BITS_PER_CELL * count - 1).bit_length()
     cells = Occupancy(
-        coords=tensor.coords.reshape(-1),
-        first_rows=first_rows(tensor.shape),
-        filter=np.zeros((tensor.cells if is_exact else 2**places) // 8 + 1, np.uint8),
+        coords=coords.reshape(-1),
+        first_rows=first_rows(shape),
+        filter=np.zeros((total if is_exact else 2**places) // 8 + 1, np.uint8),
         shift=64 - places,
-        table=np.full(0 if is_exact else 2 * tensor.nnz, _EMPTY, np.int32),
+        table=np.full(0 if is_exact else 2 * count, _EMPTY, np.int32),
     )
+    cells.coords.setflags(write=False)
     _fill(cells)
     return cells
 
@@ -76,7 +78,7 @@ def _fill(cells: Occupancy) -> None:
 
 
 @inlined
-def is_nonzero(cells: Occupancy, number: np.int64, rows: Indices, at: int, stride: int) -> bool:
+def is_listed(cells: Occupancy, number: np.int64, rows: Indices, at: int, stride: int) -> bool:
     """Look up the cell with this number, whose table rows are `rows[at::stride]`."""
     byte, bit = filter_place(cells, number)
     if not cells.filter[np.uint64(byte)] & bit:

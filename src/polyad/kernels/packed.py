@@ -46,6 +46,12 @@ def aligned_zeros(size: int, dtype: DTypeLike) -> NDArray[Any]:
     return array
 
 
+def aligned_copy(array: NDArray[Any], dtype: DTypeLike | None = None) -> NDArray[Any]:
+    copy = aligned_empty(len(array), dtype or array.dtype)
+    copy[:] = array
+    return copy
+
+
 def padded(rank: int) -> int:
     return -(-rank // CHUNK) * CHUNK
 

@@ -1,4 +1,8 @@
-"""CP-APR's Phi = (X / (B Pi)) Pi^T for one group of rows. The gradient is 1 - Phi."""
+"""CP-APR's Phi = (X / (B Pi)) Pi^T for one group of rows. The gradient is 1 - Phi.
+
+A missing cell adds its Pi to Phi, as if it held the model's own value. That takes it out of the
+gradient, and makes a multiplicative update an EM step.
+"""
 
 from polyad.kernels.compiling import inlined
 from polyad.kernels.memory import load, store
@@ -23,7 +27,7 @@ def _ratio_adder(steps: int) -> TileVisitor:
     @inlined
     def add(turn: Turn, work: Workspace, tile: int, step: int, rank: int) -> None:
         counts = load(turn.lanes.values, step * LANES, size)
-        quotients = where(counts > 0.0, counts / times(work, work.rows, rank, tile), 0.0)
+        quotients = where(counts > 0.0, counts / times(work, work.rows, rank, tile), 0.0 - counts)
         for r in range(rank):
             ratios = load(work.ratios, r * LANES, LANES)
             ratios = folded_product(ratios, quotients, load(work.products, tile + r * size, size))

@@ -1,4 +1,4 @@
-"""Stratified and semi-stratified samples of a sparse tensor (Kolda and Hong, 2020).
+"""Uniform samples of a dense tensor, and stratified ones of a sparse one (Kolda and Hong, 2020).
 
 Each random number is a hash of a key and the sample's place, so any thread can draw any sample.
 """
@@ -10,11 +10,11 @@ from numpy.typing import DTypeLike
 
 from polyad.kernels.compiling import inlined
 from polyad.kernels.memory import prefetch
-from polyad.kernels.occupancy import GOLDEN, Occupancy, filter_place, is_nonzero
+from polyad.kernels.occupancy import GOLDEN, Occupancy, filter_place, is_listed, occupancy
 from polyad.kernels.packed import Doubles, Indices, Integers, Reals, aligned_zeros, first_rows
 from polyad.kernels.threads import Seat, share
 from polyad.kernels.vector import LANES
-from polyad.tensor import SparseTensor
+from polyad.tensor import DenseTensor, Observations
 
 # A search for a zero gives up after this many cells, and the weights allow for that. So a tensor
 # with few zeros, or none, costs no more time and leaves the gradient unbiased.
@@ -23,8 +23,16 @@ _ATTEMPTS = 4
 _PREFETCHED = 64
 
 
+class Source(NamedTuple):
+    """What samples are drawn from."""
+
+    coords: Indices  # of the nonzeros; none if the tensor is dense
+    values: Doubles
+    cells: Occupancy  # those that may not be drawn as zeros
+
+
 class Sample(NamedTuple):
-    """One step's cells: the nonzeros, then the zeros, then padding of weight 0."""
+    """One step's cells: the nonzeros, then those drawn from all cells, then padding of weight 0."""
 
     rows: Indices  # by mode and sample: table rows
     counts: Reals
@@ -32,17 +40,33 @@ class Sample(NamedTuple):
     numbers: Integers  # scratch: the nonzeros' places, and the other cells' numbers
     nonzeros: int
     zeros: int
-    stratified: bool
     zero_weight: float
 
 
+def source_of(data: Observations, stratified: bool) -> Source:
+    tensor = data.tensor
+    nothing = np.zeros((0, tensor.order), np.int32)
+    coords = nothing if isinstance(tensor, DenseTensor) else tensor.coords
+    barred = [each for each in (coords if stratified else nothing, data.gaps) if len(each)]
+    listed = np.concatenate(barred) if len(barred) > 1 else barred[0] if barred else nothing
+    flat = coords.reshape(-1)
+    flat.setflags(write=False)
+    cells = occupancy(listed if data.zeros else nothing, tensor.shape)
+    return Source(flat, tensor.values.reshape(-1), cells)
+
+
 def empty_sample(
-    tensor: SparseTensor, nonzeros: int, zeros: int, stratified: bool, dtype: DTypeLike
+    data: Observations, source: Source, nonzeros: int, zeros: int, dtype: DTypeLike
 ) -> Sample:
+    tensor = data.tensor
+    if isinstance(tensor, DenseTensor):
+        nonzeros, zeros = 0, nonzeros + zeros
+    elif not data.zeros:
+        nonzeros, zeros = nonzeros + zeros, 0
     size = -(-(nonzeros + zeros) // LANES) * LANES
     # At density d, a search succeeds with chance (1 - d) (1 + d + ... + d^(attempts - 1)).
-    density = tensor.nnz / tensor.cells
-    tries = sum(density**attempt for attempt in range(_ATTEMPTS if stratified else 1))
+    density = len(source.cells.coords) // tensor.order / tensor.cells
+    tries = sum(density**attempt for attempt in range(_ATTEMPTS))
     sample = Sample(
         rows=aligned_zeros(size * tensor.order, np.int32),
         counts=aligned_zeros(size, dtype),
@@ -50,12 +74,11 @@ def empty_sample(
         numbers=aligned_zeros(size, np.int64),
         nonzeros=nonzeros,
         zeros=zeros,
-        stratified=stratified,
-        zero_weight=tensor.cells / tries / zeros,
+        zero_weight=tensor.cells / tries / zeros if zeros else 0.0,
     )
     # Padding adds zero to a row of its own mode: another mode's may be another thread's.
     sample.rows.reshape(tensor.order, size)[:] = first_rows(tensor.shape)[:-1, None]
-    sample.weights[:nonzeros] = tensor.nnz / nonzeros
+    sample.weights[:nonzeros] = len(source.values) / max(1, nonzeros)
     sample.weights[nonzeros : nonzeros + zeros] = sample.zero_weight
     return sample
 
@@ -78,22 +101,20 @@ def _below(bound: int, key: np.uint64, counter: int) -> np.int64:
 
 
 @inlined
-def _draw_nonzeros(
-    cells: Occupancy, values: Doubles, sample: Sample, key: np.uint64, first: int, last: int
-) -> None:
-    starts, size = cells.first_rows, len(sample.counts)
+def _draw_nonzeros(source: Source, sample: Sample, key: np.uint64, first: int, last: int) -> None:
+    starts, size, values = source.cells.first_rows, len(sample.counts), source.values
     order = len(starts) - 1
     for at in range(first, last):
         sample.numbers[np.uint64(at)] = _below(len(values), key, at)
     for at in range(first, last):
         ahead = sample.numbers[np.uint64(min(at + _PREFETCHED, last - 1))]
         prefetch(values, ahead)
-        prefetch(cells.coords, ahead * order)
-        prefetch(cells.coords, ahead * order + order - 1)
+        prefetch(source.coords, ahead * order)
+        prefetch(source.coords, ahead * order + order - 1)
         cell = sample.numbers[np.uint64(at)]
         sample.counts[np.uint64(at)] = values[np.uint64(cell)]
         for mode in range(order):
-            index = cells.coords[np.uint64(cell * order + mode)]
+            index = source.coords[np.uint64(cell * order + mode)]
             sample.rows[np.uint64(mode * size + at)] = index + starts[mode]
 
 
@@ -111,14 +132,14 @@ def _draw_cells(cells: Occupancy, sample: Sample, key: np.uint64, first: int, la
 
 
 @inlined
-def _replace_nonzeros(
+def _replace_barred(
     cells: Occupancy, sample: Sample, key: np.uint64, first: int, last: int
 ) -> None:
     for at in range(first, last):
         ahead = sample.numbers[np.uint64(min(at + _PREFETCHED, last - 1))]
         prefetch(cells.filter, filter_place(cells, ahead)[0])
         weight, attempt = sample.zero_weight, 1
-        while is_nonzero(cells, sample.numbers[np.uint64(at)], sample.rows, at, len(sample.counts)):
+        while is_listed(cells, sample.numbers[np.uint64(at)], sample.rows, at, len(sample.counts)):
             if attempt == _ATTEMPTS:
                 weight = 0.0
                 break
@@ -128,12 +149,21 @@ def _replace_nonzeros(
 
 
 @inlined
-def draw(seat: Seat, cells: Occupancy, values: Doubles, sample: Sample, key: np.uint64) -> None:
+def _look_up(values: Doubles, sample: Sample, first: int, last: int) -> None:
+    for at in range(first, last):
+        prefetch(values, sample.numbers[np.uint64(min(at + _PREFETCHED, last - 1))])
+        sample.counts[np.uint64(at)] = values[np.uint64(sample.numbers[np.uint64(at)])]
+
+
+@inlined
+def draw(seat: Seat, source: Source, sample: Sample, key: np.uint64) -> None:
     """Draw this member's share of a sample."""
     first, last = share(seat, sample.nonzeros)
-    _draw_nonzeros(cells, values, sample, key, first, last)
+    _draw_nonzeros(source, sample, key, first, last)
     first, last = share(seat, sample.zeros)
     first, last = first + sample.nonzeros, last + sample.nonzeros
-    _draw_cells(cells, sample, key, first, last)
-    if sample.stratified:
-        _replace_nonzeros(cells, sample, key, first, last)
+    _draw_cells(source.cells, sample, key, first, last)
+    if len(source.coords) == 0:
+        _look_up(source.values, sample, first, last)
+    elif len(source.cells.coords) > 0:
+        _replace_barred(source.cells, sample, key, first, last)

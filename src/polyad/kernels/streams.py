@@ -49,6 +49,12 @@ def lay_out(tensor: SparseTensor) -> Streams:
     return Streams(rows, shares, starts, np.concatenate(marginals).astype(np.float32), parts)
 
 
+def slots_of(streams: Streams, cells: Integers) -> Integers:
+    """Where `shares` keeps the tensor's nonzeros with these numbers."""
+    lanes, batches = np.divmod(cells, len(streams.shares) // LANES)
+    return np.asarray(batches * LANES + lanes)
+
+
 def width_for(columns: int) -> int:
     return -(-columns // LANES) * LANES
 

@@ -45,6 +45,7 @@ _solve_group = by_first_argument(
 class Ledger(NamedTuple):
     """What a team shares. Results are kept task by task, to be summed in a fixed order."""
 
+    fixed_modes: int  # a bit for each
     shared_tasks: Integers  # by mode
     piece_sums: Doubles
     column_sums: Doubles  # by task and component
@@ -170,10 +171,13 @@ def sweep(
 ) -> tuple[float, float, int]:
     """Advance the table `previous` into `model`. Returns the objective, KKT measure and lifts.
 
-    The table is the team's. Each member has its own copy of the model's sums and weights.
+    The table is the team's, and holds the fixed modes' rows already. Each member has its own
+    copy of the model's sums and weights.
     """
     float_mode = enter(seat)
     for mode in range(len(model.first_rows) - 1):
+        if ledger.fixed_modes >> mode & 1:
+            continue
         _open_mode(model, work, gains, mode)
         turn = Turn(lanes, previous, model, mode)
         task = lanes.first_tasks[mode] - 1

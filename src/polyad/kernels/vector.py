@@ -121,7 +121,7 @@ def choice(relation: str) -> Lowering:
 for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
     _define_operator(getattr(operator, _name), _arithmetic(_instruction))
     _define_operator(getattr(operator, "i" + _name), _arithmetic(_instruction))
-for _name, _relation in {"lt": "<", "gt": ">", "ge": ">="}.items():
+for _name, _relation in {"lt": "<", "gt": ">", "ge": ">=", "eq": "=="}.items():
     _define_operator(getattr(operator, _name), _comparison(_relation), compares=True)
 _define_operator(operator.or_, lambda builder, a, b: builder.or_(a, b))
 _define_operator(operator.and_, lambda builder, a, b: builder.and_(a, b))

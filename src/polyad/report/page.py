@@ -10,7 +10,8 @@ import jinja2
 import numpy as np
 from numpy.typing import NDArray
 
-from polyad.report.text import amount, printable
+from polyad.report.style import Style, amount
+from polyad.report.text import printable
 from polyad.tensor import Mode, Model
 
 _TOP = 6
@@ -38,34 +39,36 @@ def render(template: str, **facts: Any) -> str:
     return _TEMPLATES.get_template(template).render(facts)
 
 
-def components(model: Model) -> list[dict[str, Any]]:
+def components(model: Model, style: Style) -> list[dict[str, Any]]:
     columns = list(zip(model.modes, model.factors, strict=True))
     return [
         {
-            "events": weight,
+            "weight": style.weight(weight),
             "share": weight / model.weights.sum(),
-            "modes": [_column(mode, factor[:, number]) for mode, factor in columns],
+            "modes": [_column(mode, factor[:, number], style) for mode, factor in columns],
         }
         for number, weight in enumerate(model.weights)
     ]
 
 
-def _column(mode: Mode, shares: NDArray[np.float64]) -> dict[str, Any]:
-    if mode.ordered and len(mode) > 1:
-        # Each point is the highest of its stretch, so that no burst is lost.
+def _column(mode: Mode, entries: NDArray[np.float64], style: Style) -> dict[str, Any]:
+    shares = style.shares(entries)
+    if style.is_curve(mode) and len(mode) > 1:
+        # Each point is the furthest from zero of its stretch, so that no burst is lost.
         starts = np.unique(np.linspace(0, len(mode), _POINTS, endpoint=False).astype(int))
-        heights = np.maximum.reduceat(shares, starts) / shares.max()
-        places = np.linspace(0, 100, len(heights))
-        points = " ".join(
-            f"{x:.2f},{100 - 100 * y:.0f}" for x, y in zip(places, heights, strict=True)
-        )
-        ends = mode.labels[0], mode.labels[-1]
-        peak = mode.labels[int(np.argmax(shares))], shares.max()
+        highs, lows = np.maximum.reduceat(entries, starts), np.minimum.reduceat(entries, starts)
+        heights = np.concatenate([[0], np.where(highs >= -lows, highs, lows), [0]])
+        depths = 100 * (heights.max() - heights) / np.ptp(heights)
+        places = [0, *np.linspace(0, 100, len(starts)), 100]
+        points = " ".join(f"{x:.2f},{y:.0f}" for x, y in zip(places, depths, strict=True))
+        ends, top = (mode.labels[0], mode.labels[-1]), int(np.argmax(shares))
+        peak = mode.labels[top], style.entry(entries[top], decimals=1)
         return {"name": mode.name, "points": points, "ends": ends, "peak": peak}
     largest = np.argsort(-shares, kind="stable")[:_TOP]
     shown = [largest[0], *(index for index in largest[1:] if shares[index] >= _LEAST_SHARE)]
-    bars = [(mode.labels[index], shares[index]) for index in shown]
-    return {"name": mode.name, "bars": bars, "rest": max(0.0, 1 - shares[shown].sum())}
+    bars = [(mode.labels[at], abs(entries[at]), style.entry(entries[at])) for at in shown]
+    rest = 0.0 if style.signed else max(0.0, 1 - shares[shown].sum())
+    return {"name": mode.name, "bars": bars, "rest": rest}
 
 
 def picture(draw: Callable[[Any], object]) -> str:

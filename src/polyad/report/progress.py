@@ -31,13 +31,13 @@ def progress_bar(control: Control, starts: int | None, most_moves: int | None) -
 
         def on_step(start: int, step: Step) -> None:
             moves[start] = moves.get(start, 0) + 1
-            show(f"run {start + 1}, {step.stage}: objective {step.objective:,.1f}")
+            show(f"run {start + 1}, {step.stage}: objective {step.objective:,.8g}")
             pass_on(start, step)
 
         def on_run(run: Run) -> None:
             moves.pop(run.start, None)
             ended.append(run.objective)
-            show(f"{len(ended)} done: best objective {min(ended):,.1f}")
+            show(f"{len(ended)} done: best objective {min(ended):,.8g}")
 
         control.on_step, control.on_run = on_step, on_run
         yield

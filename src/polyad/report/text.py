@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from polyad.report.style import Style
 from polyad.tensor import Mode, Model
 
 # A mode is summed up by the labels, or the stretch of time, that hold this much of a component.
@@ -31,10 +32,6 @@ def _steers(letter: str) -> bool:
         "RLI",
     }
     return overrides_direction or unicodedata.category(letter) in {"Cc", "Cs", "Zl", "Zp"}
-
-
-def amount(number: float) -> str:
-    return f"{number:,.0f}" if 10 <= abs(number) < 1e15 else f"{number:.3g}"
 
 
 def markdown_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -67,15 +64,15 @@ def score_lines(scores: Any, top: int, fdr: float) -> Iterator[str]:
         yield table(scores[is_unseen], ["observed"])
 
 
-def component_lines(model: Model, unit: str, top: int, empty: Collection[int] = ()) -> list[str]:
-    """A line for each component of a model whose columns sum to 1, numbered from 0 as they are."""
+def component_lines(model: Model, style: Style, top: int, empty: Collection[int] = ()) -> list[str]:
+    """A line for each component of a normalised model, numbered from 0 as they are."""
     lines = []
     for component, weight in enumerate(model.weights):
         parts = (
-            f"{mode.name} {_summary(mode, factor[:, component], top)}"
+            f"{mode.name} {_summary(mode, factor[:, component], top, style)}"
             for mode, factor in zip(model.modes, model.factors, strict=True)
         )
-        body = "no weight" if component in empty else f"{amount(weight)} {unit}: {'; '.join(parts)}"
+        body = "no weight" if component in empty else f"{style.weight(weight)}: {'; '.join(parts)}"
         lines.append(printable(f"{component:>{len(str(model.rank - 1))}}. {body}"))
     return lines
 
@@ -85,18 +82,20 @@ def short_label(mode: Mode, index: int, length: int = _LONGEST_LABEL) -> str:
     return label if len(label) <= length else label[: length - 3] + "..."
 
 
-def _summary(mode: Mode, shares: NDArray[np.float64], top: int) -> str:
+def _summary(mode: Mode, column: NDArray[np.float64], top: int, style: Style) -> str:
+    shares = style.shares(column)
     largest = np.argsort(-shares, kind="stable")
     needed = int(np.searchsorted(np.cumsum(shares[largest]), _BULK)) + 1
     if needed > max(top, _EVEN * _BULK * len(mode)):
         return "spread evenly"
-    if needed > top and mode.ordered:
+    if needed > top and style.is_curve(mode):
         running = np.concatenate([[0], np.cumsum(shares)])
         ends = np.searchsorted(running, running[:-1] + _BULK)
         first = int(np.argmin(np.where(ends < len(running), ends - np.arange(len(ends)), np.inf)))
         held = running[ends[first]] - running[first]
         return f"{short_label(mode, first)} to {short_label(mode, ends[first] - 1)} {held:.0%}"
     shown = [
-        f"{short_label(mode, index)} {shares[index]:.0%}" for index in largest[: min(top, needed)]
+        f"{short_label(mode, index)} {style.entry(column[index])}"
+        for index in largest[: min(top, needed)]
     ]
     return ", ".join(shown) + (", ..." if needed > top else "")

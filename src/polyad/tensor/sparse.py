@@ -11,6 +11,8 @@ from numpy.typing import ArrayLike, NDArray
 from polyad import checks
 from polyad.tensor.mode import Mode, checked_coords, checked_shape, modes_for
 
+NAN_HINT = '; to fit an array without such cells, give missing="nan"'
+
 
 @dataclass(frozen=True)
 class Reading:
@@ -126,7 +128,7 @@ def _checked_values(values: ArrayLike, coords: NDArray[Any]) -> NDArray[np.float
     flat = array.reshape(-1).astype(np.float64, copy=False)
     if not (finite := np.isfinite(flat)).all():
         row = np.argmin(finite)
-        kind = "NaN" if np.isnan(flat[row]) else f"infinite ({flat[row]})"
+        kind = "NaN" + NAN_HINT if np.isnan(flat[row]) else f"infinite ({flat[row]})"
         raise ValueError(f"the value at {tuple(coords[row].tolist())} is {kind}")
     return flat
 

@@ -11,21 +11,25 @@ from polyad.engines.cpu.store import Store
 from polyad.engines.cpu.team import Team
 from polyad.engines.protocol import Iterate, Matrix
 from polyad.kernels import grouping, neighbours, pairs, tempered
-from polyad.kernels.packed import Doubles, Reals, aligned_empty, aligned_zeros
+from polyad.kernels.packed import Doubles, Reals, aligned_copy, aligned_empty, aligned_zeros
 from polyad.kernels.streams import as_matrix, as_table, width_for
 from polyad.kernels.vector import LANES
 
 # In nats per event: what single precision can tell apart.
 _LEAST_GAIN = 1e-5
+_PASSES_PER_IMPUTATION = 4
+_LEAST_OBSERVED = 1e-4
 
 
 class CpuCounting:
     def __init__(self, store: Store, team: Team) -> None:
         self._store, self._team = store, team
-        self._streams = store.streams()
+        self._streams, self._tensor = store.streams(), store.completed()
+        if len(store.problem.data.gaps):
+            self._streams = self._streams._replace(shares=aligned_copy(self._streams.shares))
         self._spare_sums = aligned_zeros(0, np.float32)
         self.marginals: Matrix = self._streams.marginals[:, None]
-        self.unit = store.events / store.tensor.nnz
+        self.unit = float(self._tensor.values.mean())
 
     def evaluate(self, counts: Matrix) -> Iterate:
         rank = counts.shape[1]
@@ -39,9 +43,10 @@ class CpuCounting:
         self, counts: Matrix, powers: Doubles, momenta: Doubles, every: int
     ) -> Iterator[Matrix]:
         tables, products = self._tables(counts)
+        has_gaps = len(self._store.problem.data.gaps) > 0
 
-        def run(first: int) -> None:
-            schedule = powers[first : first + every], momenta[first : first + every]
+        def run(first: int, last: int) -> None:
+            schedule = powers[first:last], momenta[first:last]
             self._team.run(
                 lambda seat: tempered.run_passes(
                     seat, self._streams, tables, products[seat.member], *schedule, first > 0
@@ -51,7 +56,12 @@ class CpuCounting:
         if len(powers) != len(momenta):
             raise ValueError("each power needs a momentum")
         for first in range(0, len(powers), every):
-            run(first)
+            last = min(first + every, len(powers))
+            step = _PASSES_PER_IMPUTATION if has_gaps else every
+            for begin in range(first, last, step):
+                if has_gaps:
+                    self._impute(tables.counts, counts.shape[1])
+                run(begin, min(begin + step, last))
             yield as_matrix(tables.counts, counts.shape[1])
 
     def mixing_entropies(self, counts: Matrix, events: bool) -> Doubles:
@@ -67,7 +77,7 @@ class CpuCounting:
         return total[:rank, :rank]
 
     def regrouped(self, counts: Matrix, groups: NDArray[np.intp]) -> tuple[NDArray[np.intp], float]:
-        order, sizes = self._store.tensor.order, np.bincount(groups)
+        order, sizes = self._tensor.order, np.bincount(groups)
         if len(groups) != counts.shape[1]:
             raise ValueError("each component needs a group")
         # Rows count against a group's cost, and a last row of weights counts for it.
@@ -86,7 +96,7 @@ class CpuCounting:
             costs=aligned_empty(3 * width_for(len(labels)), np.float64),
             real=len(groups),
         )
-        cost = grouping.improve(state, _LEAST_GAIN * self._store.tensor.nnz)
+        cost = grouping.improve(state, _LEAST_GAIN * self._tensor.nnz)
         return state.groups[: len(groups)].astype(np.intp), cost
 
     def sum_neighbours(self, vectors: Matrix) -> Matrix:
@@ -96,10 +106,17 @@ class CpuCounting:
         return as_matrix(table, vectors.shape[1])
 
     def sample_events(self, count: int, random: np.random.Generator) -> NDArray[np.intp]:
-        tensor = self._store.tensor
+        tensor = self._tensor
         ends = np.cumsum(tensor.values)
         cells = np.searchsorted(ends, np.sort(random.random(count)) * ends[-1])
         return np.asarray(tensor.coords[cells] + self._streams.first_rows[:-1], np.intp)
+
+    def _impute(self, counts: Reals, rank: int) -> None:
+        """Fill the missing cells with the model's own values, which makes EM exact."""
+        model = objective.from_columns(self._store, counts, rank, width_for(rank), shares=True)
+        values = objective.at_gaps(self._store, self._team, model)
+        observed = max(1 - values.sum() / self._store.events, _LEAST_OBSERVED)
+        self._streams.shares[self._store.gap_slots()] = values / (observed * self.unit)
 
     def _table(self, matrix: Matrix) -> Reals:
         if len(matrix) != len(self.marginals):
@@ -116,7 +133,7 @@ class CpuCounting:
 
     def _tables(self, counts: Matrix) -> tuple[tempered.Tables, list[Reals]]:
         table, width = self._table(counts), width_for(counts.shape[1])
-        bands = self._store.tensor.order * tempered.BANDS
+        bands = self._tensor.order * tempered.BANDS
         tables = tempered.Tables(
             counts=table,
             rates=aligned_empty(len(table), np.float32),

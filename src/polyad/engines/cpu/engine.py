@@ -1,61 +1,98 @@
 """The `Engine` protocol on this process's cores."""
 
+import contextlib
+import math
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from polyad.engines.cpu import objective
 from polyad.engines.cpu.counting import CpuCounting
-from polyad.engines.cpu.epochs import CpuAdam
 from polyad.engines.cpu.store import Store
 from polyad.engines.cpu.sweeps import sweeps
 from polyad.engines.cpu.team import Team
-from polyad.engines.protocol import AdamSettings, Iterate
+from polyad.engines.protocol import AdamSettings, AdamState, Iterate
 from polyad.kernels.packed import pack
 from polyad.kernels.rules import RowRule
-from polyad.tensor import Model
+from polyad.tensor import Model, SparseTensor
+
+if TYPE_CHECKING:
+    from polyad.engines.cpu.passes import CpuPasses
 
 # With less to do than this, waking a thread costs more than it saves.
-_NONZEROS_PER_THREAD = 4000
+_NONZEROS_PER_THREAD, _CELLS_PER_THREAD = 4000, 250_000
 
 
 class CpuEngine:
-    """Runs one start at a time, on up to `threads` threads. Use it in a `with` block."""
+    """Runs one start at a time, on up to `threads` threads. Use it in a `with` block.
 
-    def __init__(self, store: Store, threads: int) -> None:
-        self.modes = store.tensor.modes
-        self.nnz = store.tensor.nnz
-        self.events = store.events
+    What only other losses and stages need is imported late, to keep Poisson fits quick to start.
+    """
+
+    def __init__(self, store: Store, threads: int, parent: "CpuEngine | None" = None) -> None:
+        self.problem, self.modes, self.events = store.problem, store.problem.modes, store.events
+        tensor = store.problem.data.tensor
+        self.nnz = tensor.values.size
+        useful = self.problem.visited_cells // _CELLS_PER_THREAD
+        if isinstance(tensor, SparseTensor):
+            useful = max(useful, self.nnz // _NONZEROS_PER_THREAD)
         self._store = store
-        self._team = Team(max(1, min(threads, self.nnz // _NONZEROS_PER_THREAD)))
+        self._team: Team = parent._team if parent else Team(max(1, min(threads, useful)))
+        self._open: contextlib.ExitStack = parent._open if parent else contextlib.ExitStack()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self._team.close()
+        self._open.close()
 
-    def evaluate(self, model: Model) -> Iterate:
-        packed = pack(self._checked(model), np.float64)
-        return Iterate(
-            objective.evaluate(self._store, self._team, packed).objective, model.rank, lambda: model
-        )
+    def evaluate(self, model: Model, final: bool = False) -> Iterate:
+        model, error = self._checked(model), 0.0
+        if self.problem.is_poisson:
+            value = objective.evaluate(self._store, self._team, pack(model, np.float64))
+        else:
+            with np.errstate(all="ignore"):
+                value, error = self.passes.objective(model, final)
+        value, error = (value, error) if math.isfinite(value + error) else (math.inf, 0.0)
+        return Iterate(value, model.rank, lambda: model, error=error)
 
     def sweeps(self, start: Callable[[], Model], rule: RowRule) -> Iterator[Iterate]:
         return sweeps(self._store, self._team, lambda: self._checked(start()), rule)
 
-    def start_adam(self, model: Model, settings: AdamSettings) -> CpuAdam:
-        return CpuAdam.start(self._store, self._team, self._checked(model), settings)
+    def start_adam(self, model: Model, settings: AdamSettings) -> AdamState:
+        from polyad.engines.cpu.epochs import CpuAdam
+
+        return CpuAdam.start(self._store, self._team, self.evaluate, self._checked(model), settings)
 
     @cached_property
     def counting(self) -> CpuCounting:
+        if not self.problem.is_counting:
+            raise ValueError("only the Poisson loss, with no ridge or fixed factor, counts events")
         return CpuCounting(self._store, self._team)
+
+    @cached_property
+    def passes(self) -> "CpuPasses":
+        from polyad.engines.cpu.blas import one_blas_thread
+        from polyad.engines.cpu.passes import CpuPasses
+
+        self._open.enter_context(one_blas_thread())
+        return CpuPasses(self._store, self._team)
+
+    @property
+    def surrogate(self) -> tuple["CpuEngine", float]:
+        def build() -> tuple[Store | None, float]:
+            easier, constant = self.problem.surrogate()
+            return None if easier is self.problem else Store(easier), constant
+
+        store, constant = self._store.once("surrogate", build)
+        return CpuEngine(store, 1, self) if store else self, constant
 
     def _checked(self, model: Model) -> Model:
         """Kernels check no bounds, so every model passes through here."""
-        shape = self._store.tensor.shape
+        shape = self._store.shape
         if model.shape != shape:
             raise ValueError(f"the model has shape {model.shape}, but the tensor has shape {shape}")
         if any(factor.shape[1:] != model.weights.shape for factor in model.factors):

@@ -1,74 +1,121 @@
 """Adam's epochs on the CPU."""
 
+import math
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from polyad import checks
 from polyad.engines.cpu import objective
+from polyad.engines.cpu.formula import Formula
 from polyad.engines.cpu.store import Store
 from polyad.engines.cpu.team import Team
 from polyad.engines.protocol import AdamSettings, Iterate
-from polyad.kernels import adam, packed, sampling
-from polyad.kernels.occupancy import Occupancy, occupancy
+from polyad.kernels import adam, packed, sampling, sheets
 from polyad.kernels.threads import Seat
+from polyad.kernels.tracing import EMPTY
+from polyad.losses.loss import Values
 from polyad.tensor import Model
+
+
+class Stepper:
+    """The buffers for steps in one precision."""
+
+    def __init__(
+        self, store: Store, given: AdamSettings, like: packed.Reals, rank: int, members: int
+    ) -> None:
+        data, loss = store.problem.data, store.problem.loss
+
+        def derivative(x: Values, m: Values) -> tuple[float, Values]:
+            slopes = loss.derivative(x, m)
+            if given.stratified or not data.zeros:
+                return 0.0, slopes
+            # The "zeros" were drawn from all cells: take back what they add at the nonzeros.
+            return 0.0, slopes - np.where(x == 0, 0, loss.derivative(0 * x, m))
+
+        key = f"source {given.stratified}"
+        self.source = store.once(key, lambda: sampling.source_of(data, given.stratified))
+        self.sample = sampling.empty_sample(
+            data, self.source, given.nonzeros, given.zeros, like.dtype
+        )
+        self.formula = Formula(derivative)
+        self.program = self.formula.program or EMPTY
+        self.workspaces = adam.workspaces(like, rank, self.sample, self.program, members)
+
+    def take(self, team: Team, state: adam.State, settings: adam.Settings, key: int) -> None:
+        def run(seat: Seat, taken: int, steps: int, halves: int) -> None:
+            now, rule = state._replace(steps_taken=taken), settings._replace(steps=steps)
+            work, stream = self.workspaces[seat.member], np.uint64(key)
+            adam.take_steps(
+                seat, self.source, self.sample, now, work, rule, self.program, halves, stream
+            )
+
+        def with_python_between(seat: Seat) -> None:
+            for taken in range(state.steps_taken, state.steps_taken + settings.steps):
+                run(seat, taken, 1, adam.FIRST_HALF)
+                self.formula.apply(self.sample.counts, self.workspaces[0].slopes)
+                run(seat, taken, 1, adam.SECOND_HALF)
+
+        if self.formula.program is None:
+            Team(1).run(with_python_between)
+        else:
+            both = adam.FIRST_HALF | adam.SECOND_HALF
+            team.run(lambda seat: run(seat, state.steps_taken, settings.steps, both))
 
 
 @dataclass(frozen=True)
 class CpuAdam:
     store: Store
     team: Team
+    evaluate: Callable[[Model], Iterate]
     settings: AdamSettings
     rank: int
     state: adam.State
-    sample: sampling.Sample
-    occupancy: Occupancy
-    workspaces: list[adam.Workspace]
+    stepper: Stepper
 
     @classmethod
-    def start(cls, store: Store, team: Team, model: Model, settings: AdamSettings) -> Self:
-        tensor = store.tensor
+    def start(
+        cls,
+        store: Store,
+        team: Team,
+        evaluate: Callable[[Model], Iterate],
+        model: Model,
+        settings: AdamSettings,
+    ) -> Self:
         samples = settings.nonzeros + settings.zeros
-        per_sample = 8 * (tensor.order + model.rank // 8 + team.members + 3)
+        per_sample = 8 * (len(store.shape) + model.rank // 8 + team.members + 3)
         checks.fits_in_memory(f"a step of {samples:,} samples", samples * per_sample)
-        # Gradients, and their squares, scale with the counts over the smallest model value.
-        largest = tensor.values.max()
-        is_moderate = 1e-6 < largest < 1e7 and largest / settings.least_value < 1e30
-        dtype = np.float32 if is_moderate else np.float64
+        # Gradients, and their squares, scale with the data over the smallest model value.
+        values = store.problem.data.values
+        largest = store.once("largest", lambda: max(values.max(), -values.min()))
+        is_moderate = 1e-6 < largest < 1e7 and not 0 < settings.least_value < 1e-30 * largest
+        dtype: DTypeLike = np.float32 if is_moderate else np.float64
 
         factors = [np.maximum(factor, settings.least_entry) for factor in model.factors]
-        parameters = adam.to_sheets(packed.stack(factors, dtype), model.rank)
+        parameters = sheets.to_sheets(packed.stack(factors, dtype), model.rank)
         moments = packed.aligned_zeros(len(parameters), dtype)
-        sample = sampling.empty_sample(
-            tensor, settings.nonzeros, settings.zeros, settings.stratified, dtype
-        )
-        workspaces = adam.workspaces(parameters, model.rank, sample, team.members)
+        stepper = Stepper(store, settings, parameters, model.rank, team.members)
         state = adam.State(parameters, moments, moments, 0)
-        return cls(store, team, settings, model.rank, state, sample, occupancy(tensor), workspaces)
+        return cls(store, team, evaluate, settings, model.rank, state, stepper)
 
     def after_epoch(self, rate: float, key: int) -> Self:
-        given, (parameters, first, second, taken) = self.settings, self.state
-        arrays = _copy(parameters), _copy(first), _copy(second)
-        cells = self.occupancy, self.store.tensor.values
-        goal = taken + given.steps
+        given, problem = self.settings, self.store.problem
+        state = _copy(self.state)
+        goal = state.steps_taken + given.steps
+        guards = given.epsilon, given.least_entry, given.least_value
 
         def take(steps: int, team: Team) -> float:
-            nonlocal taken
+            nonlocal state
             began = time.perf_counter()
-            state = adam.State(*arrays, taken)
-            settings = adam.Settings(
-                steps, rate, *given.betas, given.epsilon, given.least_entry, given.least_value
+            rule = adam.Settings(
+                steps, rate, *given.betas, *guards, problem.ridge, problem.fixed_bits
             )
-
-            def job(seat: Seat) -> None:
-                work = self.workspaces[seat.member]
-                adam.take_steps(seat, *cells, self.sample, state, work, settings, np.uint64(key))
-
-            team.run(job)
-            taken += steps
+            self.stepper.take(team, state, rule, key)
+            state = state._replace(steps_taken=state.steps_taken + steps)
             return time.perf_counter() - began
 
         # Short steps are slower on a team whose cores share no cache, and the operating system
@@ -76,17 +123,28 @@ class CpuAdam:
         team, trial = self.team, given.steps // 100
         if team.members > 1 and trial > 0:
             team = min(Team(1), team, key=lambda each: min(take(trial, each), take(trial, each)))
-        take(goal - taken, team)
-        return replace(self, state=adam.State(*arrays, taken))
+        take(goal - state.steps_taken, team)
+        if state.parameters.dtype == np.float32 and not np.isfinite(state.second_moments).all():
+            wide = _copy(self.state, np.float64)
+            stepper = Stepper(self.store, given, wide.parameters, self.rank, self.team.members)
+            return replace(self, state=wide, stepper=stepper).after_epoch(rate, key)
+        return replace(self, state=state)
 
     def iterate(self) -> Iterate:
-        table = adam.to_table(self.state.parameters, self.rank)
-        return objective.evaluate_table(
-            self.store, self.team, table, self.rank, packed.padded(self.rank)
-        )
+        store, width = self.store, packed.padded(self.rank)
+        table = sheets.to_table(self.state.parameters, self.rank)
+        if store.problem.is_counting:
+            return objective.evaluate_table(store, self.team, table, self.rank, width)
+        if not float(abs(table).max()) < 1e300 ** (1 / 2 / len(store.shape)):
+            return Iterate(math.inf, self.rank, _diverged)
+        blocks = np.split(table.reshape(-1, width)[:, : self.rank], np.cumsum(store.shape))
+        return self.evaluate(store.problem.normalised(Model(np.ones(self.rank), blocks[:-1])))
 
 
-def _copy(array: packed.Reals) -> packed.Reals:
-    copy = packed.aligned_empty(len(array), array.dtype)
-    copy[:] = array
-    return copy
+def _diverged() -> Model:
+    raise ValueError("Adam diverged; lower its rate")
+
+
+def _copy(state: adam.State, dtype: DTypeLike | None = None) -> adam.State:
+    parameters, first, second = (packed.aligned_copy(each, dtype) for each in state[:3])
+    return adam.State(parameters, first, second, state.steps_taken)

@@ -26,7 +26,8 @@ def sweeps(
     store: Store, team: Team, start: Callable[[], Model], rule: RowRule
 ) -> Iterator[Iterate]:
     """Iterate in single precision, and in double once that overflows or is too coarse."""
-    for iterate in _sweeps_in(np.float32, store, team, start, rule):
+    # Rounding would change a fixed factor.
+    for iterate in () if store.problem.fixed else _sweeps_in(np.float32, store, team, start, rule):
         if iterate.objective == math.inf:
             break
         yield iterate
@@ -42,28 +43,30 @@ def _sweeps_in(
     with np.errstate(over="ignore"):  # An overflow shows in the objective.
         current = pack(start(), dtype)
         layout = store.lanes(dtype, team)
-    rank, order = current.rank, store.tensor.order
+    rank, order = current.rank, len(store.shape)
     matrix_vectors = rule.matrix_vectors(rank)
     checks.fits_in_memory("the row solver", matrix_vectors * 128 * team.members)
     # Only Phi can be summed across a team; a Hessian or a line search is one member's work.
     sharing = team.members if isinstance(rule, Multiplicative) else 1
     tasks, width = int(layout.first_tasks[-1]), padded(rank)
     ledger = Ledger(
+        fixed_modes=store.problem.fixed_bits,
         shared_tasks=lanes.shared_tasks(layout, sharing),
         piece_sums=aligned_empty(2 * int(layout.first_pieces[-1]) * width, np.float64),
         column_sums=aligned_empty(tasks * width, np.float64),
-        violations=np.empty(tasks),
-        lifts=np.empty(tasks, np.int64),
+        violations=np.zeros(tasks),
+        lifts=np.zeros(tasks, np.int64),
         likelihood_parts=np.empty(likelihood.PARTS),
     )
     workspaces = [tiles.workspace(layout, rank, matrix_vectors) for _ in range(team.members)]
     gains = [aligned_empty(2 * width, np.float64) for _ in range(team.members)]
 
-    padding = sum(store.tensor.shape) * width
+    padding = sum(store.shape) * width
 
     def advance(previous: Packed) -> tuple[Packed, Iterate]:
         table = aligned_empty(len(previous.table), dtype)
-        table[padding:] = 0
+        unchanged = 0 if store.problem.fixed else padding
+        table[unchanged:] = previous.table[unchanged:]
 
         def job(seat: Seat) -> tuple[Packed, tuple[float, float, int]]:
             own = Packed(
@@ -87,6 +90,7 @@ def _sweeps_in(
             )
 
         following, (value, kkt, lifts) = team.run(job, queues=order)
+        value = objective.rescale_for_gaps(store, team, following, value)
         return following, objective.iterate(store, following, value, kkt, "kappa" if lifts else "")
 
     while True:

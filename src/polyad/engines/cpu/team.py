@@ -28,6 +28,7 @@ class Team:
     def __init__(self, members: int) -> None:
         self.members = members
         self._calls = 0
+        self._pool: ThreadPoolExecutor | None = None
         self._calls_begun = np.zeros(1, np.int64)
         self._failure: BaseException | None = None
         self._inboxes: list[Inbox] = [SimpleQueue() for _ in range(members - 1)]
@@ -59,8 +60,8 @@ class Team:
     def map(self, job: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         if self.members == 1:
             return map(job, items)
-        with ThreadPoolExecutor(self.members) as pool:
-            return pool.map(job, items)
+        self._pool = self._pool or ThreadPoolExecutor(self.members, "polyad")
+        return self._pool.map(job, items)
 
     def close(self) -> None:
         self._calls_begun[0] = self._calls + 1
@@ -68,6 +69,8 @@ class Team:
             inbox.put(None)
         for helper in self._helpers:
             helper.join()
+        if self._pool:
+            self._pool.shutdown()
 
     def _help(self, inbox: Inbox) -> None:
         for job, seat in iter(inbox.get, None):

@@ -11,9 +11,9 @@ from scipy import optimize
 
 from polyad.cp.counts import after_passes, counts_of
 from polyad.cp.starts import random_start
-from polyad.engines import Engine, Iterate
+from polyad.engines import Engine, Iterate, Problem
 from polyad.engines.cpu import CpuEngine, Store
-from polyad.tensor import Model, SparseTensor
+from polyad.tensor import Model, Observations, SparseTensor
 
 _LOCAL_ITERATIONS = 200
 
@@ -58,8 +58,9 @@ class Objective:
 def minimise(optimiser: str, tensor: SparseTensor, rank: int, seconds: float, seed: int) -> Iterate:
     """Run ``"basin hopping"`` or ``"dual annealing"`` for this long, from a random start."""
     random = np.random.default_rng(seed)
-    with CpuEngine(Store(tensor), threads=1) as engine, contextlib.suppress(_OutOfTime):
-        weights, factors = random_start(tensor.modes, rank, engine.events, random)
+    store = Store(Problem(Observations(tensor)))
+    with CpuEngine(store, threads=1) as engine, contextlib.suppress(_OutOfTime):
+        weights, factors = random_start(engine.problem, rank, random)
         start = np.sqrt(np.concatenate(factors) * weights ** (1 / tensor.order)).ravel()
         objective = Objective(engine, rank, seconds)
         options = {"maxiter": _LOCAL_ITERATIONS}

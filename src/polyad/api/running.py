@@ -1,0 +1,70 @@
+"""Running a problem's starts on this machine."""
+
+import math
+from dataclasses import replace
+
+from polyad import checks
+from polyad.cp.driver import NEGLIGIBLE, Control, Run
+from polyad.cp.ensemble import run_searches
+from polyad.cp.multistart import Launcher
+from polyad.cp.prior import with_prior
+from polyad.cp.stage import Stage
+from polyad.engines import Problem
+from polyad.tensor import Model
+
+
+def run_starts(
+    problem: Problem,
+    rank: int,
+    seed: int,
+    threads: int,
+    control: Control,
+    *,
+    method: Stage | None = None,
+    init: Model | None = None,
+    starts: int | None = None,
+    budget: float | None = None,
+    prior: float = 0.0,
+) -> list[Run]:
+    """The runs, best first."""
+    # Copies of the factors: many in each running start, and one in each finished start.
+    running = 8 * min(starts or 1, threads) if method else 24 * min(starts or 2, threads)
+    copies = running + ((starts or 1) if control.deadline == math.inf else 0)
+    shape = problem.data.tensor.shape
+    checks.fits_in_memory(
+        f"a fit of shape {shape} at rank {rank} with {starts or 1:,} start(s)",
+        8 * sum(shape) * rank * copies,
+    )
+
+    from polyad.engines.cpu import CpuEngine, Store
+
+    store, init = Store(problem), init and problem.normalised(init)
+    launcher = Launcher(lambda members: CpuEngine(store, members), rank, seed, threads, control)
+    if method is None:
+        runs = run_searches(launcher, problem, init, starts, budget)
+    else:
+        runs = launcher.run(method, range(starts or 1), init)
+    slack = NEGLIGIBLE * problem.scale(min(run.objective for run in runs))
+    runs.sort(key=lambda run: run.objective - run.converged * slack)
+    if prior:
+        with CpuEngine(store, threads) as engine:
+            runs = [with_prior(run, engine, prior) for run in runs]
+    return [replace(run, model=_filled_in(run.model, problem), alternatives=()) for run in runs]
+
+
+def objective_of(model: Model, problem: Problem) -> float:
+    from polyad.engines.cpu import CpuEngine, Store
+
+    with CpuEngine(Store(problem), 1) as engine:
+        return engine.evaluate(model).objective
+
+
+def _filled_in(model: Model, problem: Problem) -> Model:
+    """Nothing sets the rows of slices with no observed cell, so they become the average row."""
+    unseen = {axis: rows for axis in problem.free if (rows := problem.data.unseen[axis]).any()}
+    if not unseen or problem.ridge:
+        return model
+    factors = [factor.copy() for factor in model.factors]
+    for axis, rows in unseen.items():
+        factors[axis][rows] = factors[axis][~rows].mean(axis=0)
+    return problem.ordered(problem.normalised(Model(model.weights, factors)))

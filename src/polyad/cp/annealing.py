@@ -1,0 +1,71 @@
+"""The search's schedule for any loss: a spectral start, then cycles of heating and cooling."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from polyad.cp.adam import Adam
+from polyad.cp.als import ALS
+from polyad.cp.alternating import PDNR
+from polyad.cp.factors import balanced
+from polyad.cp.lbfgsb import LBFGSB
+from polyad.cp.merging import Prune
+from polyad.cp.population import Population
+from polyad.cp.spectral import Spectral
+from polyad.cp.stage import Context, Moves, Stage
+from polyad.cp.structure import Grow, Pool, Shake
+from polyad.engines import Iterate, Problem
+from polyad.tensor import Model
+
+# Where an exact gradient visits more zeros than this, Adam cools.
+_MOST_ZEROS = 10**8
+# With missing cells ALS costs the square of the rank, and L-BFGS-B is quicker above this one.
+_HIGHEST_ALS_RANK = 6
+_PATIENCE, _MOST_CYCLES = 3, 12
+_GAIN = 1e-5
+# Adam's rate, in typical factor entries.
+_HEAT, _COLD = 0.1, 0.003
+_SETTLING, _COOLING = (25, 1e-3), (200, 1e-4)
+
+
+def anneal(
+    start: Iterate, context: Context, effort: float, spectral: bool, partners: Sequence[Model]
+) -> Moves:
+    """Change the best model and cool it again, until several changes in a row gain nothing."""
+    problem = context.engine.problem
+    population = Population(start, context, 1)
+
+    def cooling(iterations: int, tol: float) -> Stage:
+        if problem.zeros_exceed(_MOST_ZEROS):
+            return Adam(iterations // 10, rate=_COLD * _typical_entry(population.best, problem))
+        if problem.is_poisson:
+            return PDNR(iterations, tol=max(1e-4, 100 * tol))
+        is_quick = context.rank <= _HIGHEST_ALS_RANK or not problem.data.missing
+        return (ALS if problem.is_least_squares and is_quick else LBFGSB)(iterations, tol)
+
+    def change(kind: int) -> list[Stage]:
+        if kind % 3 == 1:
+            return [Adam(1, steps=300, rate=_HEAT * _typical_entry(population.best, problem))]
+        if problem.fixed:
+            return [Shake()]
+        return [Grow(1 + context.rank // (3 if kind % 3 else 8)), cooling(*_SETTLING), Prune()]
+
+    best = (yield from population.run(start, *[Spectral()] * spectral, cooling(*_COOLING))).iterate
+    changes = [[Pool(each), cooling(*_SETTLING), Prune()] for each in partners if not problem.fixed]
+    failures = -len(changes)
+    for cycle in range(len(changes) + round(_MOST_CYCLES * effort)):
+        stages = changes.pop() if changes else change(cycle)
+        reached = (yield from population.run(best, *stages, cooling(*_COOLING))).iterate
+        gain = best.at_worst - reached.at_worst
+        best = reached if gain > 0 else best
+        has_gained = gain > _GAIN * problem.scale(best.objective) + best.error
+        failures = min(failures, 0) if has_gained else failures + 1
+        if failures >= _PATIENCE * effort:
+            break
+    outcome = yield from population.run(best, cooling(1000, 1e-6))
+    return outcome._replace(alternatives=(outcome.iterate,))
+
+
+def _typical_entry(iterate: Iterate, problem: Problem) -> float:
+    factors = balanced(iterate.model(), problem)
+    return float(np.mean([np.abs(factors[axis]).mean() for axis in problem.free])) or 1.0

@@ -1,0 +1,224 @@
+"""Cooling for any loss: limited-memory BFGS with bounds, on exact gradients."""
+
+import math
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+import numpy as np
+
+from polyad import checks
+from polyad.cp.factors import as_iterate, balanced, stationarity
+from polyad.cp.quasi_newton import Memory
+from polyad.cp.scope import Scope
+from polyad.cp.stage import Context, Move, Moves, Outcome, Stage, Stop
+from polyad.cp.starts import without_zeros
+from polyad.engines import Engine, Factors, Iterate
+from polyad.tensor import Model
+from polyad.tensor.observations import Doubles
+
+_SUFFICIENT_DECREASE, _BACKTRACKS = 1e-4, 25
+# A step leaves this share of an entry: at the bound itself, a logarithm has no way back.
+_LEAST_KEPT = 0.1
+_LEAST_ENTRY = 1e-12  # times a typical one
+# A gain this small beside the objective is lost in rounding.
+_ROUNDING = 1e-14
+# Past this many numbers, the rows' Hessians are kept only as diagonals.
+_MOST_HESSIAN_ENTRIES = 10_000_000
+_WHOLE_RANK = 64
+
+
+@dataclass(frozen=True)
+class LBFGSB(Stage):
+    """Move all factors at once (Hong, Kolda and Duersch, 2020). The objective never rises.
+
+    Each row's own Hessian is the first guess that L-BFGS improves on, and bounds are kept by
+    projection.
+
+    Parameters
+    ----------
+    iterations
+        The most steps.
+    tol
+        The stage has converged once a Newton step would change the model by less than this share.
+    memory
+        The number of past steps that shape the next.
+    """
+
+    scope = Scope.GRADIENT
+    iterations: int = 1000
+    tol: float = 1e-6
+    memory: int = 10
+
+    def __post_init__(self) -> None:
+        checks.whole_number("iterations", self.iterations, 0)
+        checks.real_number("tol", self.tol)
+        checks.whole_number("memory", self.memory, 1, 100)
+
+    @property
+    def most_moves(self) -> int:
+        return self.iterations
+
+    def advance(self, start: Iterate, context: Context) -> Moves:
+        if self.iterations == 0:
+            return Outcome(start, Stop.BUDGET)
+        descent = _Descent(context.engine, start.model(), self.memory)
+        for iteration in range(1, self.iterations + 1):
+            with np.errstate(all="ignore"):  # A step too far shows in the objective.
+                moved = descent.step(self.tol)
+            reached = descent.iterate()
+            yield Move("LBFGSB", iteration, reached, reached.kkt < self.tol)
+            if reached.kkt < self.tol or not moved:
+                return Outcome(reached, Stop.CONVERGED if reached.kkt < self.tol else Stop.STALLED)
+        return Outcome(reached, Stop.BUDGET)
+
+
+class _Point(NamedTuple):
+    """The free factors, one after another in a vector."""
+
+    entries: Doubles
+    objective: float
+    gradient: Doubles
+
+
+class _Descent:
+    def __init__(self, engine: Engine, model: Model, memory: int) -> None:
+        problem = self._problem = engine.problem
+        self._passes, self._rank = engine.passes, model.rank
+        self._start = balanced(
+            without_zeros(model, problem, _LEAST_ENTRY) if problem.nonnegative else model, problem
+        )
+        entries = self._joined(self._start)
+        sizes = np.cumsum([0, *(self._start[axis].size for axis in problem.free)]).tolist()
+        self._slices = [slice(*ends) for ends in pairwise(sizes)]
+        self._typical = float(np.abs(entries).mean())
+        self._whole = (
+            model.rank <= _WHOLE_RANK and len(entries) * model.rank / 2 <= _MOST_HESSIAN_ENTRIES
+        )
+        checks.fits_in_memory("L-BFGS-B's memory", 16 * memory * len(entries))
+        self._memory = Memory(memory, len(entries), 1 / len(problem.free))
+        with np.errstate(all="ignore"):
+            self._point = self._evaluate(entries)
+        if self._point.objective == math.inf:
+            raise ValueError(f"the {problem.loss.name} loss is not finite at the start")
+        self._steps = self._next_refresh = 0
+        self._measure = math.nan
+
+    def iterate(self) -> Iterate:
+        entries, objective, _ = self._point
+        return as_iterate(self._factors(entries), self._problem, objective, self._measure)
+
+    def step(self, tol: float) -> bool:
+        """Measure the point, and move unless it has converged. False if no step gains."""
+        is_fresh = self._steps >= self._next_refresh
+        if is_fresh:
+            self._refresh()
+        direction = self._direction()
+        self._measure = self._stationarity(direction)
+        if self._measure < tol:
+            # A memory gone wrong promises little too.
+            newton = self._point.gradient.copy()
+            self._solve(newton)
+            self._measure = max(self._measure, self._stationarity(newton))
+            if self._measure < tol:
+                return True
+        if (found := self._search_line(direction)) is None:
+            if is_fresh and not self._memory.count:
+                return False
+            self._memory.forget()
+            self._next_refresh = self._steps
+            return self.step(tol)
+        step, change = found.entries - self._point.entries, found.gradient - self._point.gradient
+        self._memory.remember(step * self._free, change * self._free)
+        self._point = found
+        self._steps += 1
+        return True
+
+    def _refresh(self) -> None:
+        """Measure the Hessians: often at first, and then as seldom as keeps their cost small."""
+        problem, (entries, _, gradient) = self._problem, self._point
+        factors = self._factors(entries)
+        hessians = self._passes.curvatures(factors, self._whole)
+        ridge = problem.penalties(_squares(factors))[1]
+        places = np.cumsum(np.arange(self._rank) + 1) - 1 if self._whole else slice(None)
+        # Where nothing is curved, an entry may move by a few times its size.
+        floors = self._blocks(0.1 * abs(gradient) / (abs(entries) + self._typical))
+        for axis, floor in zip(problem.free, floors, strict=True):
+            diagonal = hessians[axis][places] + 2 * ridge[axis][:, None]
+            hessians[axis][places] = np.maximum(diagonal, floor)
+        self._hessians = [hessians[axis] for axis in problem.free]
+        self._diagonal = self._joined([hessian[places] for hessian in hessians])
+        self._energy = float(self._diagonal @ entries**2) / len(problem.free)
+        longest = 10 + self._rank if self._whole else 10
+        self._next_refresh = self._steps + min(max(2, self._steps), longest)
+
+    def _direction(self) -> Doubles:
+        entries, _, gradient = self._point
+        if not self._problem.nonnegative:
+            self._free = np.ones(len(entries))
+            return -self._memory.newton_step(gradient, self._solve)
+        # An entry is held if a step along its own axis would reach the bound.
+        is_free = gradient < entries * self._diagonal
+        self._free = is_free.astype(np.float64)
+        step = self._memory.newton_step(gradient * self._free, self._solve)
+        return -np.where(is_free, step, np.maximum(entries - _LEAST_ENTRY * self._typical, 0))
+
+    def _solve(self, *sides: Doubles) -> None:
+        if not self._whole:
+            for side in sides:
+                side *= np.where(self._diagonal > 0, self._free / self._diagonal, 0)
+            return
+        nothing = np.zeros(self._rank)
+        blocks = map(self._blocks, (self._free, *sides))
+        for hessian, free, *own in zip(self._hessians, *blocks, strict=True):
+            self._passes.solve(hessian, nothing, free, tuple(own))
+
+    def _stationarity(self, step: Doubles) -> float:
+        gain = abs(float(step @ self._point.gradient))
+        if gain < _ROUNDING * abs(self._point.objective):
+            return 0.0
+        return stationarity(gain, self._energy, self._point.objective)
+
+    def _search_line(self, direction: Doubles) -> _Point | None:
+        (entries, objective, gradient), length = self._point, 1.0
+        for _ in range(_BACKTRACKS):
+            trial = entries + length * direction
+            if self._problem.nonnegative:
+                np.maximum(trial, _LEAST_KEPT * entries, out=trial)
+            promised = float(gradient @ (entries - trial))
+            if not promised > 0:
+                length *= 0.3
+                continue
+            found = self._evaluate(trial)
+            if objective - found.objective >= _SUFFICIENT_DECREASE * promised:
+                return found
+            # The lowest point of the parabola through what is known.
+            length *= max(0.1, promised / 2 / (found.objective - objective + promised))
+        return None
+
+    def _evaluate(self, entries: Doubles) -> _Point:
+        factors = self._factors(entries)
+        objective, slopes = self._passes.gradient(factors)
+        if self._problem.ridge:
+            penalty, ridge = self._problem.penalties(_squares(factors))
+            objective += penalty
+            slopes = [
+                s + 2 * r[:, None] * f for s, r, f in zip(slopes, ridge, factors, strict=True)
+            ]
+        gradient = self._joined(slopes)
+        is_finite = math.isfinite(objective + gradient.sum())
+        return _Point(entries, objective if is_finite else math.inf, gradient)
+
+    def _blocks(self, vector: Doubles) -> Factors:
+        return [vector[part].reshape(self._rank, -1) for part in self._slices]
+
+    def _factors(self, entries: Doubles) -> Factors:
+        moving = dict(zip(self._problem.free, self._blocks(entries), strict=True))
+        return [moving.get(axis, factor) for axis, factor in enumerate(self._start)]
+
+    def _joined(self, factors: Factors) -> Doubles:
+        return np.concatenate([factors[axis] for axis in self._problem.free], axis=None)
+
+
+def _squares(factors: Factors) -> Factors:
+    return [np.einsum("ri,ri->r", factor, factor) for factor in factors]

@@ -1,0 +1,171 @@
+"""The `Passes` on the CPU: which cells each one visits, and with which formula."""
+
+from collections.abc import Iterator
+from functools import cache, cached_property
+
+import numpy as np
+
+from polyad import checks
+from polyad.engines.cpu import subspaces, zeros
+from polyad.engines.cpu.blocks import Blocks, split_of
+from polyad.engines.cpu.formula import Formula, Kind, loss_formula
+from polyad.engines.cpu.store import Store
+from polyad.engines.cpu.team import Team
+from polyad.engines.problem import ALWAYS_EXACT_CELLS, MOST_EXACT_CELLS
+from polyad.engines.protocol import Factors
+from polyad.kernels import systems
+from polyad.kernels.packed import Doubles
+from polyad.tensor import DenseTensor, Model
+
+# Products of pairs of components are contracted this many numbers at a time.
+_MOST_PRODUCTS = 8_000_000
+# On a unit diagonal. It keeps the steps of nearly parallel components in bounds.
+_DAMPING = 1e-4
+
+_pairs = cache(np.tril_indices)
+
+
+class CpuPasses:
+    def __init__(self, store: Store, team: Team) -> None:
+        self._store, self._team, self._problem = store, team, store.problem
+        self._data = store.problem.data
+        self._is_dense = isinstance(self._data.tensor, DenseTensor)
+        self._visits_all = self._is_dense or self._problem.zeros_exceed(0)
+        self._scratch = cache(systems.scratch_for)
+
+    def objective(self, model: Model, final: bool) -> tuple[float, float]:
+        """With the ridge; and its standard error."""
+        problem, factors = self._problem, [np.array(each.T, order="C") for each in model.factors]
+        factors[0] *= model.weights[:, None]
+        penalty = problem.penalty(model)
+        if not problem.zeros_exceed(MOST_EXACT_CELLS if final else ALWAYS_EXACT_CELLS):
+            return penalty + self._sweep("value", factors, None)[0], 0.0
+        at_zero = self._store.once(
+            "at zero", lambda: Formula(lambda x, m: (0.0, problem.loss.value(x, m)))
+        )
+        value, error = zeros.estimate(self._store, model, at_zero)
+        return penalty + value + self._over_lists("value", factors, None)[0], error
+
+    def gradient(self, factors: Factors) -> tuple[float, Factors]:
+        return self._sweep("gradient", self._checked(factors), factors)
+
+    def curvatures(self, factors: Factors, whole: bool) -> Factors:
+        pieces = self._products(self._checked(factors), whole, self._visits_all)
+        parts = [self._sweep("curvature", factors, products)[1] for products in pieces]
+        return [np.concatenate(each) for each in zip(*parts, strict=True)]
+
+    def contractions(self, factors: Factors, axes: list[int]) -> Iterator[Doubles]:
+        if self._is_dense:
+            filled = self._filled()
+            yield from self._blocks.contractions(self._team, filled, self._checked(factors), axes)
+            return
+        entries, rank = self._store.entries(), len(factors[0])
+        tables = entries.sheets(self._checked(factors))
+        for axis in axes:
+            yield entries.contract(self._team, entries.data, tables, rank, range(axis, axis + 1))[0]
+            entries.update(tables, axis, self._checked(factors)[axis])
+
+    def observed_grams(self, factors: Factors, axis: int, gram: Doubles) -> Doubles:
+        triangle: Doubles = gram[_pairs(len(gram))][:, None]
+        if not self._data.missing:
+            return triangle
+        checks.fits_in_memory("ALS with missing cells", 16 * len(triangle) * factors[axis].shape[1])
+        pieces = self._products(self._checked(factors), True, self._is_dense)
+        sums = np.concatenate([self._summed(products, axis) for products in pieces])
+        return triangle - sums if len(self._data.gaps) else sums
+
+    def least_squares(
+        self, grams: Doubles, added: Doubles, sides: Doubles, factor: Doubles
+    ) -> tuple[float, float, float]:
+        scratch = self._scratch_for(grams, added, (sides, factor))
+        flat = grams.ravel(), added, sides.ravel(), factor.reshape(-1, copy=False)
+        return systems.least_squares(*flat, self._problem.nonnegative, scratch)
+
+    def solve(
+        self, triangles: Doubles, added: Doubles, free: Doubles, sides: tuple[Doubles, ...]
+    ) -> None:
+        scratch = self._scratch_for(triangles, added, (free, *sides))
+        flat = tuple(side.reshape(-1, copy=False) for side in sides)
+        systems.solve_free(triangles.ravel(), added, free.ravel(), _DAMPING, flat, scratch)
+
+    def singular_vectors(self, count: int) -> Factors:
+        def build() -> Factors:
+            tensor = self._filled() if self._is_dense else self._store.sparse
+            return [
+                subspaces.singular_vectors(tensor, at, count) for at in range(len(tensor.shape))
+            ]
+
+        return self._store.once(f"{count} singular vectors", build)
+
+    def _sweep(
+        self, kind: Kind, factors: Factors, multipliers: Factors | None
+    ) -> tuple[float, Factors]:
+        if self._visits_all:
+            return self._blocks.sweep(self._team, factors, self._formula(kind, 1, 0), multipliers)
+        value, sums = self._over_lists(kind, factors, multipliers)
+        if self._data.only_entries or not self._problem.loss.zero_power:
+            return value, sums
+        rest, slopes = zeros.closed_form(self._problem, factors)
+        if kind == "curvature" and multipliers:
+            slopes = zeros.closed_curvatures(self._problem, multipliers)
+        return value + rest, list(map(np.add, sums, slopes))
+
+    def _over_lists(
+        self, kind: Kind, factors: Factors, multipliers: Factors | None
+    ) -> tuple[float, Factors]:
+        """What the entries and the missing cells add to a tensor of zeros."""
+        has_zeros = not self._data.only_entries
+        formula = self._formula(kind, 1, -1 if has_zeros else 0)
+        value, sums = self._store.entries().sweep(self._team, factors, formula, multipliers)
+        if len(self._data.gaps):
+            formula = self._formula(kind, 0, -1)
+            less, slopes = self._store.gaps().sweep(self._team, factors, formula, multipliers)
+            return value + less, list(map(np.add, sums, slopes))
+        return value, sums
+
+    def _summed(self, products: Factors, axis: int) -> Doubles:
+        """Contract ones: at the listed missing cells if there are any, or else at the observed."""
+        if self._is_dense:
+            values = self._data.tensor.values
+            mask = self._store.once("mask", lambda: 1.0 - np.isnan(values))
+            return next(self._blocks.contractions(self._team, mask, products, [axis]))
+        cells = self._store.gaps() if len(self._data.gaps) else self._store.entries()
+        ones, axes = self._store.once("ones", cells.ones), range(axis, axis + 1)
+        return cells.contract(self._team, ones, cells.sheets(products), len(products[0]), axes)[0]
+
+    def _products(self, factors: Factors, whole: bool, by_blocks: bool) -> Iterator[Factors]:
+        first, second = _pairs(len(factors[0])) if whole else [np.arange(len(factors[0]))] * 2
+        shape = self._store.shape
+        step = 8 * max(1, _MOST_PRODUCTS // 8 // sum(split_of(shape)[1:] if by_blocks else shape))
+        for at in range(0, len(first), step):
+            yield [each[first[at : at + step]] * each[second[at : at + step]] for each in factors]
+
+    @cached_property
+    def _blocks(self) -> Blocks:
+        return self._store.once("blocks", lambda: Blocks(self._data))
+
+    def _filled(self) -> Doubles:
+        values = self._data.tensor.values
+        return self._store.once(
+            "filled", lambda: np.nan_to_num(values) if self._data.missing else values
+        )
+
+    def _formula(self, kind: Kind, own: int, zero: int) -> Formula:
+        key = f"{kind} {own} {zero}"
+        return self._store.once(key, lambda: loss_formula(self._problem, kind, own, zero))
+
+    def _checked(self, factors: Factors) -> Factors:
+        """Kernels check no bounds."""
+        shapes = [(len(factors[0]), size) for size in self._store.shape]
+        if [factor.shape for factor in factors] != shapes:
+            raise ValueError(f"expected factors of shapes {shapes}")
+        return factors
+
+    def _scratch_for(
+        self, triangles: Doubles, added: Doubles, sides: tuple[Doubles, ...]
+    ) -> Doubles:
+        rank, rows = shape = sides[0].shape
+        is_square = triangles.shape in {(rank * (rank + 1) // 2, count) for count in (1, rows)}
+        if not is_square or len(added) != rank or any(side.shape != shape for side in sides):
+            raise ValueError("the systems and their sides differ in size")
+        return self._scratch(rank)

@@ -1,0 +1,45 @@
+"""A dense tensor."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from polyad import checks
+from polyad.tensor.mode import Mode, checked_shape, modes_for
+
+
+@dataclass(frozen=True, init=False, eq=False)
+class DenseTensor:
+    """An array with named, labelled modes. An array of doubles in C order is not copied.
+
+    Examples
+    --------
+    >>> DenseTensor([[1.5, 0], [2, -1]], [Mode("sample", "ab"), "time"])
+    DenseTensor(sample 2 x time 2)
+    """
+
+    values: NDArray[np.float64]
+    shape: tuple[int, ...]
+    modes: tuple[Mode, ...]
+
+    def __init__(self, values: ArrayLike, modes: Sequence[Mode | str] | None = None) -> None:
+        array = checks.real_array("a dense tensor", values)
+        object.__setattr__(self, "shape", checked_shape(array.shape))
+        object.__setattr__(self, "modes", modes_for(self.shape, modes))
+        checks.fits_in_memory(f"a dense tensor of shape {self.shape}", 8 * array.size)
+        view = np.require(array, np.float64, ["C", "A"]).view()
+        view.setflags(write=False)
+        object.__setattr__(self, "values", view)
+
+    @property
+    def order(self) -> int:
+        return len(self.shape)
+
+    @property
+    def cells(self) -> int:
+        return self.values.size
+
+    def __repr__(self) -> str:
+        return f"DenseTensor({' x '.join(f'{mode.name} {len(mode):,}' for mode in self.modes)})"

@@ -1,0 +1,124 @@
+"""A tensor, and which of its cells were observed."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from polyad.tensor.dense import DenseTensor
+from polyad.tensor.sparse import SparseTensor
+
+Cells: TypeAlias = NDArray[np.int32]
+Doubles: TypeAlias = NDArray[np.float64]
+
+_SAMPLE = 512
+
+
+@dataclass(frozen=True, eq=False)
+class Observations:
+    """A dense tensor holds NaN at its missing cells.
+
+    A sparse one has no entry at them. They are either listed in `gaps`, in order, or they are all
+    the cells without an entry.
+    """
+
+    tensor: SparseTensor | DenseTensor
+    gaps: Cells = field(default_factory=lambda: np.zeros((0, 0), np.int32))
+    only_entries: bool = False
+
+    @cached_property
+    def _has_nan(self) -> bool:
+        return isinstance(self.tensor, DenseTensor) and bool(np.isnan(self._stored_squares))
+
+    @cached_property
+    def _stored_squares(self) -> float:
+        flat = self.tensor.values.reshape(-1)
+        return float(np.einsum("i,i", flat, flat))
+
+    @property
+    def values(self) -> Doubles:
+        """The observed values, but for a sparse tensor's zeros."""
+        flat = self.tensor.values.reshape(-1)
+        return flat[~np.isnan(flat)] if self._has_nan else flat
+
+    @property
+    def zeros(self) -> int:
+        """The observed cells that `values` leaves out."""
+        if isinstance(self.tensor, DenseTensor) or self.only_entries:
+            return 0
+        return self.tensor.cells - self.tensor.nnz - len(self.gaps)
+
+    @cached_property
+    def count(self) -> int:
+        return len(self.values) + self.zeros
+
+    @property
+    def missing(self) -> int:
+        return self.tensor.cells - self.count
+
+    @cached_property
+    def total(self) -> float:
+        return float(np.einsum("i->", self.values))
+
+    @cached_property
+    def squares(self) -> float:
+        values = self.values
+        return float(np.einsum("i,i", values, values)) if self._has_nan else self._stored_squares
+
+    @cached_property
+    def sample(self) -> tuple[Doubles, Doubles]:
+        """A few observed values, and how many cells each stands for."""
+        values = self.values
+        # Steps of the golden ratio fall in with no mode's period.
+        places = np.arange(_SAMPLE) * (math.sqrt(1.25) - 0.5) % 1 * len(values)
+        picked = values[places.astype(np.intp)] if len(values) > _SAMPLE else values
+        weights = np.full(len(picked), len(values) / len(picked))
+        if self.zeros:
+            return np.append(picked, 0), np.append(weights, float(self.zeros))
+        return picked, weights
+
+    def mapped(self, function: Callable[[Any], Any]) -> Self:
+        """The same cells, with a function of their stored values."""
+        values = function(self.tensor.values)
+        if isinstance(self.tensor, DenseTensor):
+            return replace(self, tensor=DenseTensor(values, self.tensor.modes))
+        return replace(self, tensor=self.tensor.with_values(values))
+
+    @cached_property
+    def unseen(self) -> list[NDArray[np.bool_]]:
+        """For each mode, which slices have no observed cell."""
+        tensor = self.tensor
+        if self.missing * max(tensor.shape) < tensor.cells:
+            return [np.zeros(size, np.bool_) for size in tensor.shape]
+        if isinstance(tensor, DenseTensor):
+            is_seen = ~np.isnan(tensor.values)
+            return [~_in_slices(is_seen, axis) for axis in range(tensor.order)]
+        if self.only_entries:
+            return [~self.occupied(axis) for axis in range(tensor.order)]
+        columns = zip(self.gaps.T, tensor.shape, strict=True)
+        return [np.bincount(each, minlength=size) == tensor.cells / size for each, size in columns]
+
+    def occupied(self, axis: int) -> NDArray[np.bool_]:
+        """Which slices of a mode hold a nonzero."""
+        tensor = self.tensor
+        if isinstance(tensor, DenseTensor):
+            return _in_slices(abs(tensor.values) > 0, axis)
+        return np.asarray(np.bincount(tensor.coords[:, axis], minlength=tensor.shape[axis]) > 0)
+
+    def cell(self, place: int) -> str:
+        """The labels of the cell at this place among the stored values."""
+        tensor = self.tensor
+        if isinstance(tensor, DenseTensor):
+            indices: Any = np.unravel_index(place, tensor.shape)
+        else:
+            indices = tensor.coords[place]
+        places = zip(tensor.modes, indices, strict=True)
+        return ", ".join(f"{mode.name} {mode.labels[index]!r}" for mode, index in places)
+
+
+def _in_slices(mask: NDArray[np.bool_], axis: int) -> NDArray[np.bool_]:
+    return np.asarray(mask.any(axis=tuple(other for other in range(mask.ndim) if other != axis)))
