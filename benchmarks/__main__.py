@@ -1,11 +1,13 @@
 """Run benchmarks. The exit status is 1 if a target is missed."""
 
 import argparse
+import logging
 import sys
 import warnings
 
 import polyad
 from benchmarks.analyst import anomalies, plumbing, ranks
+from benchmarks.general import adam_losses, dense_als, lbfgsb, recovery, sparse_als
 from benchmarks.iterations import adam, mu, threads
 from benchmarks.networks import moments
 from benchmarks.processes import memory, startup
@@ -25,6 +27,11 @@ BENCHMARKS = {
         ranks,
         anomalies,
         plumbing,
+        dense_als,
+        sparse_als,
+        lbfgsb,
+        adam_losses,
+        recovery,
     )
 }
 
@@ -33,10 +40,13 @@ if __name__ == "__main__":
     parser.add_argument("names", nargs="*", help=f"any of {', '.join(BENCHMARKS)}; by default all")
     parser.add_argument("--seed", type=int, default=0, help="draws other tensors")
     parser.add_argument("--repeats", type=int, default=10, help="seeds for each default fit")
+    parser.add_argument("--threads", type=int, default=1, help="for the races with other losses")
     parser.add_argument("--sparten", help="the path of SparTen's program, to time it too")
     options = parser.parse_args()
     if unknown := set(options.names) - set(BENCHMARKS):
         parser.error(f"no benchmark is named {', '.join(unknown)}")
     warnings.simplefilter("ignore", polyad.EmptyComponentWarning)
+    warnings.simplefilter("ignore", polyad.DivergenceWarning)
+    logging.disable()  # pyttb remarks on every copy that it makes.
     tables = [BENCHMARKS[name](options) for name in options.names or BENCHMARKS]
     sys.exit(any(table.missed for table in tables))

@@ -22,8 +22,9 @@ def diverging(model: Model, problem: Problem) -> tuple[int, ...]:
     if limit == math.inf and problem.data.missing:
         values = problem.data.values
         limit = _BEYOND_THE_DATA * problem.loss.link(max(values.max(), -values.min()))
-    peaks = model.weights * math.prod(abs(factor).max(axis=0) for factor in model.factors)
-    found = peaks > limit
+    found = model.weights > limit  # No entry of a normalised column exceeds 1.
+    if found.any():
+        found = model.weights * math.prod(abs(each).max(axis=0) for each in model.factors) > limit
     # A matrix's components can be mixed at will, so their cancelling means nothing.
     if not problem.nonnegative and len(problem.free) > 2:
         alike = cosines(model, model)

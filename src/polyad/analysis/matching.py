@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polyad.tensor import Model
+from polyad.tensor.model import unit_columns
 
 
 class Matching(NamedTuple):
@@ -18,7 +19,8 @@ class Matching(NamedTuple):
 
 def cosines(a: Model, b: Model) -> NDArray[np.float64]:
     """For each component of one model and of the other, the product of their columns' cosines."""
-    pairs = zip(a.normalised(norm=2).factors, b.normalised(norm=2).factors, strict=True)
+    units = unit_columns(a.weights, a.factors, 2)[1]
+    pairs = zip(units, units if b is a else unit_columns(b.weights, b.factors, 2)[1], strict=True)
     return np.asarray(np.prod([x.T @ y for x, y in pairs], axis=0))
 
 

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polyad.analysis.baseline import baselines, times_of
-from polyad.analysis.cells import Cells, empty_cells_above
 from polyad.analysis.folding import folded_in, without_bursts
 from polyad.analysis.tails import Reals, Tail, surprise
 from polyad.tensor import Mode, Model, SparseTensor
+from polyad.tensor.cells import Cells, empty_cells_above
 
 # An empty cell is scored if it expects this many events.
 _LEAST_MISSED = 1

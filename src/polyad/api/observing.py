@@ -11,6 +11,7 @@ from polyad import checks
 from polyad.io.foreign import foreign_array, foreign_tensor
 from polyad.losses import Loss, Poisson
 from polyad.tensor import DenseTensor, Mode, Observations, SparseTensor
+from polyad.tensor.dense import unmasked
 from polyad.tensor.mode import checked_coords, checked_shape
 from polyad.tensor.observations import Cells
 from polyad.tensor.sparse import NAN_HINT, sort_keys
@@ -45,12 +46,10 @@ def observe(tensor: Any, missing: Any, loss: Loss) -> Observations:
         )
 
     given, modes = dense
-    array = checks.real_array(
-        "a dense tensor", np.ma.getdata(given) if np.ma.isMA(given) else given
-    )
-    mask = _mask(missing, checked_shape(array.shape))
-    for more in np.ma.getmask(given), np.isnan(array) if word == "nan" else False:
-        mask = mask | more
+    array, mask = unmasked(given)
+    mask = mask | _mask(missing, checked_shape(array.shape))
+    if word == "nan" or isinstance(tensor, DenseTensor):
+        mask = mask | np.isnan(array)
     has_gaps = bool(np.any(mask))
     step = array.size // _GLANCE | 1
     stored = (array.flat[::step] != 0) | (
@@ -100,7 +99,7 @@ def _cells(missing: Any, shape: tuple[int, ...]) -> Cells:
         missing = np.transpose(missing)  # As np.nonzero gives them.
     elif _is_mask(checks.real_array("missing", missing)):
         missing = np.argwhere(_mask(missing, shape))
-    if np.shape(missing) == shape and len(shape) > 2:
+    if np.shape(missing) == shape and shape[1:] != (2,):
         raise TypeError("as a mask, missing must be boolean, and True at the missing cells")
     try:
         coords = checked_coords(missing, shape)

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from polyad.analysis import scoring
-from polyad.analysis.cells import Cells, likeliest_empty
 from polyad.analysis.folding import aligned, check_modes, places_in
 from polyad.analysis.scoring import Calibration, Scored
 from polyad.analysis.tails import false_discovery_rates
 from polyad.tensor import Mode, Model, SparseTensor
+from polyad.tensor.cells import Cells, likeliest_empty
 
 _DIRECTIONS = "fewer", "equal", "more", "unseen label"
 

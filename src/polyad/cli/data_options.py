@@ -1,12 +1,14 @@
-"""The options of the commands that read counts."""
+"""The options of the commands that read a tensor."""
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
 import polyad
+from polyad.io.files import ending
+from polyad.io.reading import read_dense
 
 Names = Annotated[list[str] | None, Parameter(consume_multiple=True)]
 
@@ -24,6 +26,9 @@ class Data:
         and COLUMN:0/18/65 at those edges.
     count
         The table's column of counts. Without it, each row is one event.
+    value
+        The table's column of measurements, for a loss such as gaussian. A cell is their mean, or
+        is missing if it has none.
     shared
         Modes that share one set of labels, such as sender and recipient.
     require
@@ -42,6 +47,7 @@ class Data:
 
     modes: Names = None
     count: str | None = None
+    value: str | None = None
     shared: Names = None
     require: Names = None
     since: str | None = None
@@ -50,11 +56,19 @@ class Data:
     timezone: str | None = None
     index_base: int | None = None
 
-    def read(self, files: list[Path]) -> polyad.SparseTensor:
+    def read(self, files: list[Path], as_array: bool = False) -> Any:
+        """With `as_array`, a .npy file stays dense, and NaN in it is a missing cell."""
         options = {name: value for name, value in asdict(self).items() if value is not None}
         for name in "modes", "shared", "require":
             if len(options.get(name, [])) == 1:
                 options[name] = [each.strip() for each in options[name][0].split(",")]
+        if (
+            as_array
+            and len(files) == 1
+            and ending(files[0]) == ".npy"
+            and set(options) <= {"modes"}
+        ):
+            return polyad.DenseTensor(read_dense(files[0])[0], options.get("modes"))
         return polyad.read(files, **options)
 
 

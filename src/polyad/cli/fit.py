@@ -1,6 +1,7 @@
 """`polyad fit`."""
 
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -8,12 +9,20 @@ from cyclopts import Parameter
 
 import polyad
 from polyad import checks
-from polyad.cli.data_options import AS_GIVEN, Data
+from polyad.cli.data_options import AS_GIVEN, Data, Names
+from polyad.cli.loss_options import POISSON, Objective
 from polyad.cli.show import print_text
 from polyad.cp.stage import Stage
 from polyad.io.files import check_output
 
-Method = Literal["search", "mu", "pdnr", "pqnr", "adam", "hybrid"]
+Method = Literal["search", "mu", "pdnr", "pqnr", "als", "lbfgsb", "adam", "hybrid"]
+_SOLVERS: dict[str, Callable[..., Stage]] = {
+    "mu": polyad.MU,
+    "pdnr": polyad.PDNR,
+    "pqnr": polyad.PQNR,
+    "als": polyad.ALS,
+    "lbfgsb": polyad.LBFGSB,
+}
 
 
 def fit(
@@ -22,6 +31,7 @@ def fit(
     *,
     rank: Annotated[int | Literal["auto"], Parameter(alias="-r")],
     data: Data = AS_GIVEN,
+    objective: Objective = POISSON,
     output: Annotated[Path | None, Parameter(alias="-o")] = None,
     report: Path | None = None,
     csv: Path | None = None,
@@ -31,6 +41,7 @@ def fit(
     epochs: int | None = None,
     cycles: int | None = None,
     init: Path | None = None,
+    fixed: Names = None,
     starts: int | None = None,
     seed: int | None = None,
     threads: int | None = None,
@@ -40,7 +51,7 @@ def fit(
     top: int = 3,
     quiet: Annotated[bool, Parameter(alias="-q")] = False,
 ) -> int:
-    """Fit a Poisson CP model to counts, and print its components.
+    """Fit a CP model, by default a Poisson one to counts, and print its components.
 
     Ctrl-C stops the fit, and prints and saves the best model so far.
 
@@ -59,16 +70,19 @@ def fit(
     prior
         Events to add to every row of every component, such as 0.1.
     method
-        search looks for the best optimum. mu, pdnr and pqnr are CP-APR's solvers, adam is
-        GCP-Adam, and hybrid is cycles of Adam and then MU.
+        search looks for the best optimum. mu, pdnr and pqnr are CP-APR's solvers, als is
+        for the gaussian loss, lbfgsb and adam are for any, and hybrid is cycles of Adam and then
+        MU or, under other losses, L-BFGS-B.
     iterations
-        The most CP-APR iterations, in each cycle (1000).
+        The most iterations of a solver, in each cycle (1000).
     epochs
         The most Adam epochs, in each cycle (4 for hybrid, 1000 for adam).
     cycles
         The number of hybrid cycles (1).
     init
         Start from this saved model or ktensor file.
+    fixed
+        Modes whose factors stay those of --init.
     starts
         The number of independent runs.
     seed
@@ -86,16 +100,18 @@ def fit(
     quiet
         Show no progress bar.
     """
-    stage = _stage(method, iterations, epochs, cycles)
+    stage = _stage(method, iterations, epochs, cycles, objective)
     checks.whole_number("top", top, 1)
     outputs = [path for path in (output, report, csv) if path]
     if len({path.resolve() for path in outputs}) < len(outputs):
         raise ValueError("--output, --report and --csv need different files")
     for path in outputs:
-        check_output(path, *files)
+        check_output(path, *files, *objective.files)
     result = polyad.fit(
-        data.read(files),
+        data.read(files, objective.takes_arrays),
         rank,
+        **objective.arguments(),
+        fixed=fixed and [int(mode) if mode.isdecimal() else mode for mode in fixed],
         method=stage,
         init=polyad.read_model(init) if init else None,
         starts=starts,
@@ -124,7 +140,11 @@ def finish(result: polyad.Fit, output: Path | None, top: int) -> int:
 
 
 def _stage(
-    method: Method, iterations: int | None, epochs: int | None, cycles: int | None
+    method: Method,
+    iterations: int | None,
+    epochs: int | None,
+    cycles: int | None,
+    objective: Objective,
 ) -> Stage | None:
     given = {"iterations": iterations, "epochs": epochs, "cycles": cycles}
     allowed = {"search": [], "adam": ["epochs"], "hybrid": list(given)}.get(method, ["iterations"])
@@ -135,7 +155,8 @@ def _stage(
         return None
     if method == "adam":
         return polyad.Adam() if epochs is None else polyad.Adam(epochs)
-    solver = {"pdnr": polyad.PDNR, "pqnr": polyad.PQNR}.get(method, polyad.MU)
+    is_poisson = objective.loss == "poisson" and not objective.ridge
+    solver = _SOLVERS.get(method, polyad.MU if is_poisson else polyad.LBFGSB)
     cooling: Stage = solver() if iterations is None else solver(iterations)
     if method != "hybrid":
         return cooling

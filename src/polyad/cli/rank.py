@@ -5,6 +5,7 @@ from pathlib import Path
 import polyad
 from polyad import checks
 from polyad.cli.data_options import AS_GIVEN, Data
+from polyad.cli.loss_options import POISSON, Objective
 from polyad.cli.show import print_text
 from polyad.report.text import printable
 
@@ -14,11 +15,12 @@ def rank(
     /,
     *,
     data: Data = AS_GIVEN,
+    objective: Objective = POISSON,
     highest: int | None = None,
     seed: int | None = None,
     threads: int | None = None,
 ) -> None:
-    """Choose a rank by how well each predicts held-out events.
+    """Choose a rank by how well each predicts held-out data.
 
     Parameters
     ----------
@@ -34,6 +36,8 @@ def rank(
     ranks = None
     if highest is not None:
         ranks = range(1, 1 + checks.whole_number("highest", highest, 1, checks.MAX_RANK))
-    tensor = data.read(files)
-    selection = polyad.select_rank(tensor, ranks, seed=seed, threads=threads)
+    tensor = data.read(files, objective.takes_arrays)
+    selection = polyad.select_rank(
+        tensor, ranks, **objective.arguments(), seed=seed, threads=threads
+    )
     print_text("\n".join([*map(printable, tensor.reading.notes), str(selection)]))

@@ -37,12 +37,12 @@ class Adam(Stage):
     steps
         Steps in an epoch.
     rate, betas, epsilon
-        Adam's own parameters. The rate is by default Kolda and Hong's 1e-3 for the Poisson loss,
-        and otherwise a hundredth of a typical factor entry.
+        Adam's own parameters. The rate is by default a hundredth of a typical factor entry; for
+        the Poisson loss, Kolda and Hong's 1e-3 if that is more.
     decay
         What the rate is multiplied by after a failed epoch.
     failures
-        The stage stops at this many failed epochs.
+        The stage stops at this many failed epochs: by default 2, or 4 if the rate is relative.
     """
 
     epochs: int = 1000
@@ -53,7 +53,7 @@ class Adam(Stage):
     betas: tuple[float, float] = (0.9, 0.999)
     epsilon: float = 1e-8
     decay: float = 0.1
-    failures: int = 2
+    failures: int | None = None
 
     def __post_init__(self) -> None:
         checks.whole_number("epochs", self.epochs, 0)
@@ -70,7 +70,8 @@ class Adam(Stage):
         object.__setattr__(self, "betas", betas)
         checks.real_number("epsilon", self.epsilon, "(0, inf)")
         checks.real_number("decay", self.decay, "(0, 1]")
-        checks.whole_number("failures", self.failures, 1)
+        if self.failures is not None:
+            checks.whole_number("failures", self.failures, 1)
 
     @property
     def most_moves(self) -> int:
@@ -86,8 +87,9 @@ class Adam(Stage):
         settings = self._settings(context.engine, entry)
         state = context.engine.start_adam(Model(np.ones(start.rank), factors), settings)
         kept, to_beat = start, math.inf
-        usual = POISSON_RATE if problem.is_poisson else _RELATIVE_RATE * entry
-        rate, failures = float(self.rate or usual), 0
+        rate = float(self.rate or max(POISSON_RATE * problem.is_poisson, _RELATIVE_RATE * entry))
+        # A relative rate starts high, and needs more decays to end low.
+        failures = self.failures or (2 if self.rate or rate == POISSON_RATE else 4)
         for epoch in range(1, self.epochs + 1):
             trial = state.after_epoch(rate, int(context.random.integers(2**63)))
             reached = trial.iterate()
@@ -96,9 +98,9 @@ class Adam(Stage):
                 yield Move("Adam", epoch, kept)
                 continue
             rate *= self.decay
-            failures += 1
+            failures -= 1
             yield Move("Adam", epoch, replace(kept, event="undone"))
-            if failures == self.failures:
+            if failures == 0:
                 return Outcome(kept, Stop.STALLED)
         return Outcome(kept, Stop.BUDGET)
 

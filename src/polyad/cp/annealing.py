@@ -8,6 +8,7 @@ from polyad.cp.adam import Adam
 from polyad.cp.als import ALS
 from polyad.cp.alternating import PDNR
 from polyad.cp.factors import balanced
+from polyad.cp.focus import Focus
 from polyad.cp.lbfgsb import LBFGSB
 from polyad.cp.merging import Prune
 from polyad.cp.population import Population
@@ -22,10 +23,19 @@ _MOST_ZEROS = 10**8
 # With missing cells ALS costs the square of the rank, and L-BFGS-B is quicker above this one.
 _HIGHEST_ALS_RANK = 6
 _PATIENCE, _MOST_CYCLES = 3, 12
+#: Larger problems get fewer cycles and searches.
+CHEAP_CELLS = 500_000
 _GAIN = 1e-5
 # Adam's rate, in typical factor entries.
 _HEAT, _COLD = 0.1, 0.003
 _SETTLING, _COOLING = (25, 1e-3), (200, 1e-4)
+
+
+def cost_in_cells(problem: Problem) -> int:
+    """What a cooling step costs, in cells of a dense tensor."""
+    if problem.is_mostly_tangent:
+        return 20 * problem.data.tensor.values.size
+    return min(problem.visited_cells, _MOST_ZEROS)
 
 
 def anneal(
@@ -36,6 +46,8 @@ def anneal(
     population = Population(start, context, 1)
 
     def cooling(iterations: int, tol: float) -> Stage:
+        if problem.is_mostly_tangent:
+            return Focus(iterations, tol)
         if problem.zeros_exceed(_MOST_ZEROS):
             return Adam(iterations // 10, rate=_COLD * _typical_entry(population.best, problem))
         if problem.is_poisson:
@@ -52,8 +64,9 @@ def anneal(
 
     best = (yield from population.run(start, *[Spectral()] * spectral, cooling(*_COOLING))).iterate
     changes = [[Pool(each), cooling(*_SETTLING), Prune()] for each in partners if not problem.fixed]
+    pace = min(1, (CHEAP_CELLS / cost_in_cells(problem)) ** 0.5)
     failures = -len(changes)
-    for cycle in range(len(changes) + round(_MOST_CYCLES * effort)):
+    for cycle in range(len(changes) + max(2, round(_MOST_CYCLES * effort * pace))):
         stages = changes.pop() if changes else change(cycle)
         reached = (yield from population.run(best, *stages, cooling(*_COOLING))).iterate
         gain = best.at_worst - reached.at_worst
@@ -62,7 +75,10 @@ def anneal(
         failures = min(failures, 0) if has_gained else failures + 1
         if failures >= _PATIENCE * effort:
             break
-    outcome = yield from population.run(best, cooling(1000, 1e-6))
+    last = cooling(1000, 1e-6)
+    if problem.is_mostly_tangent and not problem.zeros_exceed(_MOST_ZEROS):
+        last = LBFGSB()
+    outcome = yield from population.run(best, last)
     return outcome._replace(alternatives=(outcome.iterate,))
 
 

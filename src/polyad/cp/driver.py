@@ -70,7 +70,8 @@ def drive(start: int, stage: Stage, model: Model, context: Context, control: Con
     """Run a stage from a model until it ends or is stopped."""
     began = time.perf_counter()
     history: list[Step] = []
-    best = Move("start", 0, context.engine.evaluate(model))
+    unknown = Iterate(0.0, model.rank, lambda: model, error=math.inf)
+    best = Move("start", 0, unknown if stage.descends else context.engine.evaluate(model))
     problem = context.engine.problem
     moves = stage.advance(best.iterate, context)
     stop, alternatives = None, ()
@@ -98,12 +99,12 @@ def drive(start: int, stage: Stage, model: Model, context: Context, control: Con
         control.interrupted.set()
         stop = Stop.INTERRUPTED
     moves.close()
-    final, model = replace(best.iterate, error=0.0), best.iterate.model()
+    final, result = replace(best.iterate, error=0.0), best.iterate.model()
     if best.iterate.error > _EXACT * abs(final.objective):
-        final = context.engine.evaluate(model, final=not control.stop_reason())
+        final = context.engine.evaluate(result, final=not control.stop_reason())
     run = Run(
         start=start,
-        model=problem.ordered(model),
+        model=problem.ordered(result),
         objective=final.objective,
         error=final.error,
         converged=best.converged,

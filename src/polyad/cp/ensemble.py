@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 
+from polyad.cp.annealing import CHEAP_CELLS, cost_in_cells
 from polyad.cp.driver import Run
 from polyad.cp.multistart import Launcher
 from polyad.cp.search import Search
@@ -19,7 +20,7 @@ _FAR = 0.05
 # A likelihood ratio too small for any test to care about.
 _CLOSE_NATS = 7
 _FIRST_SEARCHES, _SEARCHES, _SEARCHES_IF_CLOSE = 2, 3, 5
-_POOLED_EFFORT = 8
+_POOLED_EFFORT, _GENERAL_POOLED_EFFORT = 8, 0.3
 _MOST_POOLED = 24
 
 
@@ -41,17 +42,7 @@ def run_searches(
     search = Search(spectral=init is None)
     runs = launcher.run(search, range(starts or _FIRST_SEARCHES), init)
     if not problem.is_counting:
-        scale = problem.scale(min(run.objective for run in runs))
-        while (
-            starts is None
-            and len(runs) < _SEARCHES_IF_CLOSE
-            and agreeing(runs, _SAME_OPTIMUM, scale) < 2
-        ):
-            if not (another := launcher.run(search, range(len(runs), len(runs) + 1), init)):
-                break
-            runs += another
-        if agreeing(runs, AGREEMENT, scale) < min(2, len(runs)):
-            runs += _pooled(launcher, runs, 1)
+        _seek_agreement(launcher, problem, runs, init, starts)
     elif not _has_no_rival(runs):
         if starts is None:
             runs += launcher.run(search, range(len(runs), _SEARCHES), init)
@@ -63,6 +54,19 @@ def run_searches(
     if budget is not None:
         _spend(launcher, runs, time.perf_counter() - began, began + budget)
     return runs
+
+
+def _seek_agreement(
+    launcher: Launcher, problem: Problem, runs: list[Run], init: Model | None, starts: int | None
+) -> None:
+    """Search on until two searches reach the best optimum, or else pool what they found."""
+    scale, search = problem.scale(min(run.objective for run in runs)), Search(spectral=init is None)
+    most = _SEARCHES_IF_CLOSE if cost_in_cells(problem) <= CHEAP_CELLS else _SEARCHES
+    for number in range(len(runs), starts or most):
+        if agreeing(runs, _SAME_OPTIMUM, scale) < 2:
+            runs += launcher.run(search, range(number, number + 1), init)
+    if agreeing(runs, AGREEMENT, scale) < min(2, len(runs)):
+        runs += _pooled(launcher, runs, _GENERAL_POOLED_EFFORT)
 
 
 def _spend(launcher: Launcher, runs: list[Run], took: float, deadline: float) -> None:

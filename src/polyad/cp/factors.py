@@ -4,19 +4,21 @@ import numpy as np
 
 from polyad.engines import Factors, Iterate, Problem
 from polyad.tensor import Model
+from polyad.tensor.model import unit_columns
 
 
 def balanced(model: Model, problem: Problem) -> Factors:
     """Spread each weight evenly over its free columns. Fixed columns have unit length."""
-    weights, units = model.normalised(norm=2)
+    transposed = [np.array(factor.T, order="C") for factor in model.factors]
+    weights, units = unit_columns(model.weights, [each.T for each in transposed], 2)
     lengths = np.abs(weights) ** (1 / len(problem.free))
-    units[problem.free[0]] *= np.sign(weights)
-    columns = (unit if axis in problem.fixed else unit * lengths for axis, unit in enumerate(units))
-    return [np.array(each.T, order="C") for each in columns]
+    for axis in problem.free:
+        units[axis] *= np.copysign(lengths, weights) if axis == problem.free[0] else lengths
+    return [np.ascontiguousarray(unit.T) for unit in units]
 
 
 def as_model(factors: Factors, problem: Problem) -> Model:
-    return problem.normalised(Model(np.ones(len(factors[0])), [each.T for each in factors]))
+    return problem.normalised((np.ones(len(factors[0])), [each.T for each in factors]))
 
 
 def as_iterate(

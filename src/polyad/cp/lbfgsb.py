@@ -17,22 +17,20 @@ from polyad.engines import Engine, Factors, Iterate
 from polyad.tensor import Model
 from polyad.tensor.observations import Doubles
 
-_SUFFICIENT_DECREASE, _BACKTRACKS = 1e-4, 25
+_SUFFICIENT_DECREASE, _STEEP, _FURTHER, _TRIALS = 1e-4, 0.6, 3.0, 25
 # A step leaves this share of an entry: at the bound itself, a logarithm has no way back.
-_LEAST_KEPT = 0.1
+_LEAST_KEPT = 0.5
 _LEAST_ENTRY = 1e-12  # times a typical one
 # A gain this small beside the objective is lost in rounding.
 _ROUNDING = 1e-14
-# Past this many numbers, the rows' Hessians are kept only as diagonals.
-_MOST_HESSIAN_ENTRIES = 10_000_000
-_WHOLE_RANK = 64
+_REFRESH = 12
 
 
 @dataclass(frozen=True)
 class LBFGSB(Stage):
     """Move all factors at once (Hong, Kolda and Duersch, 2020). The objective never rises.
 
-    Each row's own Hessian is the first guess that L-BFGS improves on, and bounds are kept by
+    The Hessian's diagonal is the first guess that L-BFGS improves on, and bounds are kept by
     projection.
 
     Parameters
@@ -45,7 +43,7 @@ class LBFGSB(Stage):
         The number of past steps that shape the next.
     """
 
-    scope = Scope.GRADIENT
+    scope, descends = Scope.GRADIENT, True
     iterations: int = 1000
     tol: float = 1e-6
     memory: int = 10
@@ -91,10 +89,9 @@ class _Descent:
         entries = self._joined(self._start)
         sizes = np.cumsum([0, *(self._start[axis].size for axis in problem.free)]).tolist()
         self._slices = [slice(*ends) for ends in pairwise(sizes)]
+        self._lengths = np.repeat([len(problem.modes[axis]) for axis in problem.free], model.rank)
+        self._columns = np.cumsum(self._lengths) - self._lengths
         self._typical = float(np.abs(entries).mean())
-        self._whole = (
-            model.rank <= _WHOLE_RANK and len(entries) * model.rank / 2 <= _MOST_HESSIAN_ENTRIES
-        )
         checks.fits_in_memory("L-BFGS-B's memory", 16 * memory * len(entries))
         self._memory = Memory(memory, len(entries), 1 / len(problem.free))
         with np.errstate(all="ignore"):
@@ -117,8 +114,7 @@ class _Descent:
         self._measure = self._stationarity(direction)
         if self._measure < tol:
             # A memory gone wrong promises little too.
-            newton = self._point.gradient.copy()
-            self._solve(newton)
+            newton = self._point.gradient * self._inverse
             self._measure = max(self._measure, self._stationarity(newton))
             if self._measure < tol:
                 return True
@@ -135,43 +131,41 @@ class _Descent:
         return True
 
     def _refresh(self) -> None:
-        """Measure the Hessians: often at first, and then as seldom as keeps their cost small."""
+        """Measure the Hessian's diagonal."""
         problem, (entries, _, gradient) = self._problem, self._point
         factors = self._factors(entries)
-        hessians = self._passes.curvatures(factors, self._whole)
-        ridge = problem.penalties(_squares(factors))[1]
-        places = np.cumsum(np.arange(self._rank) + 1) - 1 if self._whole else slice(None)
-        # Where nothing is curved, an entry may move by a few times its size.
-        floors = self._blocks(0.1 * abs(gradient) / (abs(entries) + self._typical))
-        for axis, floor in zip(problem.free, floors, strict=True):
-            diagonal = hessians[axis][places] + 2 * ridge[axis][:, None]
-            hessians[axis][places] = np.maximum(diagonal, floor)
-        self._hessians = [hessians[axis] for axis in problem.free]
-        self._diagonal = self._joined([hessian[places] for hessian in hessians])
-        self._energy = float(self._diagonal @ entries**2) / len(problem.free)
-        longest = 10 + self._rank if self._whole else 10
-        self._next_refresh = self._steps + min(max(2, self._steps), longest)
+        pairs = zip(
+            self._passes.curvatures(factors), problem.penalties(_squares(factors))[1], strict=True
+        )
+        measured = self._joined([curvature + 2 * ridge[:, None] for curvature, ridge in pairs])
+        # Where nothing is curved, an entry may move by about its own size.
+        floor = abs(gradient) / (abs(entries) + self._typical)
+        diagonal = np.maximum(measured, np.maximum(floor, 1e-300))
+        self._energy = float(diagonal @ entries**2) / len(problem.free)
+        self._relative = diagonal / self._others_squares()
+        # Near a bound the curvature changes fastest, and most of all at first.
+        wait = max(3, self._steps) if problem.nonnegative else _REFRESH
+        self._next_refresh = self._steps + min(wait, _REFRESH)
+
+    def _others_squares(self) -> Doubles:
+        """For each entry, its component's squared length in the other modes.
+
+        Between measurements, the diagonal is taken to follow that.
+        """
+        squares = np.add.reduceat(self._point.entries**2, self._columns).reshape(-1, self._rank)
+        squares = np.maximum(squares, 1e-30 * self._typical**2)
+        return np.repeat(squares.prod(axis=0) / squares, self._lengths)
 
     def _direction(self) -> Doubles:
         entries, _, gradient = self._point
-        if not self._problem.nonnegative:
-            self._free = np.ones(len(entries))
-            return -self._memory.newton_step(gradient, self._solve)
+        diagonal = self._relative * self._others_squares()
         # An entry is held if a step along its own axis would reach the bound.
-        is_free = gradient < entries * self._diagonal
-        self._free = is_free.astype(np.float64)
-        step = self._memory.newton_step(gradient * self._free, self._solve)
-        return -np.where(is_free, step, np.maximum(entries - _LEAST_ENTRY * self._typical, 0))
-
-    def _solve(self, *sides: Doubles) -> None:
-        if not self._whole:
-            for side in sides:
-                side *= np.where(self._diagonal > 0, self._free / self._diagonal, 0)
-            return
-        nothing = np.zeros(self._rank)
-        blocks = map(self._blocks, (self._free, *sides))
-        for hessian, free, *own in zip(self._hessians, *blocks, strict=True):
-            self._passes.solve(hessian, nothing, free, tuple(own))
+        self._free = gradient < entries * diagonal if self._problem.nonnegative else True
+        self._inverse = self._free / diagonal
+        step = self._memory.newton_step(gradient * self._free, self._inverse)
+        if self._problem.nonnegative:
+            step = np.where(self._free, step, np.maximum(entries - _LEAST_ENTRY * self._typical, 0))
+        return -step
 
     def _stationarity(self, step: Doubles) -> float:
         gain = abs(float(step @ self._point.gradient))
@@ -181,20 +175,25 @@ class _Descent:
 
     def _search_line(self, direction: Doubles) -> _Point | None:
         (entries, objective, gradient), length = self._point, 1.0
-        for _ in range(_BACKTRACKS):
+        best = None
+        for _ in range(_TRIALS):
             trial = entries + length * direction
             if self._problem.nonnegative:
                 np.maximum(trial, _LEAST_KEPT * entries, out=trial)
             promised = float(gradient @ (entries - trial))
-            if not promised > 0:
-                length *= 0.3
-                continue
-            found = self._evaluate(trial)
-            if objective - found.objective >= _SUFFICIENT_DECREASE * promised:
-                return found
-            # The lowest point of the parabola through what is known.
-            length *= max(0.1, promised / 2 / (found.objective - objective + promised))
-        return None
+            found = self._evaluate(trial) if promised > 0 else self._point
+            gain = objective - found.objective
+            if best and not found.objective < best.objective:
+                break
+            if gain > _SUFFICIENT_DECREASE * max(promised, 0):
+                best = found
+                # Wolfe's condition: while the slope is still steep, go further.
+                if length < 1 or found.gradient @ (entries - trial) < _STEEP * promised:
+                    break
+                length *= _FURTHER
+            else:  # Go to the lowest point of the parabola through what is known.
+                length *= max(0.1, promised / 2 / (promised - gain)) if promised > 0 else 0.3
+        return best
 
     def _evaluate(self, entries: Doubles) -> _Point:
         factors = self._factors(entries)

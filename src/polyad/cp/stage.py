@@ -54,6 +54,8 @@ class Stage(ABC):
     """An immutable recipe that advances a model. The driver may drop it after any move."""
 
     scope: ClassVar[Scope] = Scope.ANY
+    #: Whether its first move is no worse than the start, whose objective it does not read.
+    descends: ClassVar[bool] = False
 
     def check(self, problem: Problem) -> None:
         """Refuse a problem that the stage cannot serve, and name those that can."""

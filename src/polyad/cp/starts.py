@@ -21,7 +21,7 @@ def random_start(problem: Problem, rank: int, random: np.random.Generator) -> Mo
     else:
         factors = [random.standard_normal((len(mode), rank)) for mode in modes]
         weight = 0.3 * problem.typical * math.sqrt(cells / rank)
-    units = problem.normalised(Model(np.ones(rank), factors)).factors
+    units = problem.normalised((np.ones(rank), factors)).factors
     return Model(np.full(rank, weight), units, modes)
 
 

@@ -32,10 +32,10 @@ def subspace_start(start: Iterate, rank: int, context: Context) -> Moves:
     if stage:
         # Its moves belong to another objective. They only let the driver stop this one.
         moves = stage.advance(engine.evaluate(model), easier)
-        outcome = yield from observed(moves, lambda move: Move("Spectral", 0, start))
+        outcome = yield from observed(moves, lambda move: Move("Spectral", move.iteration, start))
         model = outcome.iterate.model()
     if engine.problem.is_counting:
-        scale = problem.typical / problem.average
+        scale = problem.typical / engine.problem.average
         model = Model(model.weights * scale, model.factors, model.modes)
     if has_constant:
         level = Model([constant], [np.ones((size, 1)) for size in model.shape], model.modes)
@@ -57,6 +57,4 @@ def _in_subspaces(model: Model, context: Context) -> Model:
             mixing = context.random.standard_normal((len(vectors), model.rank))
             mixed = vectors.T @ (mixing / np.maximum(lengths, 1e-150)[:, None])
             factors[axis] = abs(mixed) if problem.nonnegative else mixed
-    return Model(
-        model.weights, problem.normalised(Model(model.weights, factors)).factors, model.modes
-    )
+    return Model(model.weights, problem.normalised((model.weights, factors)).factors, model.modes)

@@ -9,6 +9,7 @@ import numpy as np
 
 from polyad.losses import Gaussian, Loss, Poisson
 from polyad.tensor import Mode, Model, Observations, SparseTensor
+from polyad.tensor.model import unit_columns
 from polyad.tensor.observations import Doubles
 
 #: Where a loss needs a pass over every zero of a sparse tensor: the most cells for which
@@ -42,10 +43,11 @@ class Problem:
     def fixed_bits(self) -> int:
         return sum(1 << axis for axis in self.fixed)
 
-    @property
+    @cached_property
     def is_poisson(self) -> bool:
         """Whether CP-APR applies."""
-        return type(self.loss) is Poisson and not self.data.only_entries and not self.ridge
+        has_zeros = isinstance(self.data.tensor, SparseTensor) and not self.data.only_entries
+        return type(self.loss) is Poisson and has_zeros and not self.ridge
 
     @property
     def is_counting(self) -> bool:
@@ -67,6 +69,12 @@ class Problem:
     def zeros_exceed(self, limit: float) -> bool:
         """Whether an exact pass has to visit more cells than this that are not stored."""
         return not self.loss.zero_power and self.data.zeros > limit
+
+    @property
+    def is_mostly_tangent(self) -> bool:
+        """Whether the loss's `Bounded` form saves time."""
+        stored = self.data.tensor.values.size + len(self.data.gaps)
+        return self.loss.counts_events and self.zeros_exceed(20 * stored + 10**6)
 
     @cached_property
     def average(self) -> float:
@@ -116,20 +124,21 @@ class Problem:
         squares = [np.einsum("ir,ir->r", factor, factor) for factor in model.factors]
         return self.penalties([*squares, model.weights**2])[0]
 
-    def normalised(self, model: Model) -> Model:
+    def normalised(self, model: Model | tuple[Doubles, list[Doubles]]) -> Model:
         """The form of every result: columns sum to 1 if nonnegative, or else have unit length.
 
-        Signed weights are positive, and so is each free column's largest entry but in one mode.
+        Signed weights are positive, and so are the free columns' sums but in one mode.
         """
-        weights, factors = model.normalised(norm=1 if self.nonnegative else 2)
+        weights, given = model
+        weights, factors = unit_columns(weights, given, 1 if self.nonnegative else 2)
         for axis, unit in self.fixed.items():
             factors[axis] = unit / unit.sum(axis=0) if self.nonnegative else unit
         if not self.nonnegative:
             for factor in (factors[axis] for axis in self.free[1:]):
-                signs = np.sign(factor[abs(factor).argmax(axis=0), np.arange(model.rank)])
+                signs = np.copysign(1, np.einsum("ir->r", factor))
                 factor *= signs
                 weights = weights * signs
-            factors[self.free[0]] *= np.where(weights < 0, -1, 1)
+            factors[self.free[0]] *= np.copysign(1, weights)
         return Model(abs(weights), factors, self.modes)
 
     def ordered(self, model: Model) -> Model:
@@ -141,7 +150,7 @@ class Problem:
         if self.is_least_squares or self.is_poisson:
             return self, 0.0
         if self.loss.counts_events and self.data.zeros and not self.fixed:
-            return Problem(self.data), 0.0
+            return Problem(self.data.mapped(self.loss.as_events)), 0.0
         offset = float(self.loss.guess(np.zeros(1), self.average)[0]) if self._is_shifted else 0.0
         data = self.data.mapped(lambda x: self.loss.guess(x, self.average) - offset)
         if not data.squares > 0:

@@ -103,8 +103,8 @@ class Passes(Protocol):
     def gradient(self, factors: Factors) -> tuple[float, Factors]:
         """The loss, and its derivative in each entry."""
 
-    def curvatures(self, factors: Factors, whole: bool) -> Factors:
-        """For each mode, the loss's Hessians in single indices: as triangles, or diagonals."""
+    def curvatures(self, factors: Factors) -> Factors:
+        """The loss's second derivative in each entry, with its concave parts left out."""
 
     def contractions(self, factors: Factors, axes: list[int]) -> Iterator[Doubles]:
         """The data's MTTKRP for each axis in turn, with `factors` as they are by then."""
@@ -115,12 +115,7 @@ class Passes(Protocol):
     def least_squares(
         self, grams: Doubles, added: Doubles, sides: Doubles, factor: Doubles
     ) -> tuple[float, float, float]:
-        """Solve for a factor in place. See `kernels.systems.least_squares`."""
-
-    def solve(
-        self, triangles: Doubles, added: Doubles, free: Doubles, sides: tuple[Doubles, ...]
-    ) -> None:
-        """Solve in place, with `added` on the diagonals, for the entries whose `free` is 1."""
+        """Solve for a factor in place. See `kernels.least_squares`."""
 
     def singular_vectors(self, count: int) -> Factors:
         """Each unfolding's leading left singular vectors, times their singular values."""
@@ -143,6 +138,9 @@ class Engine(Protocol):
     @property
     def surrogate(self) -> tuple["Engine", float]:
         """An engine for `Problem.surrogate`, and its constant."""
+
+    def focused(self, model: Model) -> "Engine":
+        """An engine for the `Bounded` loss, exact at the zeros where this model is highest."""
 
     def evaluate(self, model: Model, final: bool = False) -> Iterate:
         """The objective of a normalised model. A Poisson one is infinite if zero at a count.

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,7 +24,7 @@ from polyad.io.foreign import foreign_model, foreign_tensor
 from polyad.io.model_file import read_runs
 from polyad.io.model_text import read_model_text
 from polyad.io.tensor_text import read_tensor_text
-from polyad.tensor import Model, SparseTensor
+from polyad.tensor import DenseTensor, Model, SparseTensor
 from polyad.tensor.mode import Labels
 from polyad.tensor.sparse import Reading
 
@@ -32,11 +32,20 @@ _TABLE_ENDINGS = {".csv", ".tsv"} | PARQUET_ENDINGS | SPREADSHEET_ENDINGS
 _TENSOR_ENDINGS = {".tns", ".npy"}
 
 
+@overload
 def read(
+    source: Any, modes: Iterable[str] | None = ..., *, value: str, **options: Any
+) -> DenseTensor: ...
+@overload
+def read(
+    source: Any, modes: Iterable[str] | None = ..., count: str | None = ..., **options: Any
+) -> SparseTensor: ...
+def read(  # type: ignore[misc]
     source: Any,
     modes: Iterable[str] | None = None,
     count: str | None = None,
     *,
+    value: str | None = None,
     shared: Iterable[str] = (),
     require: Iterable[str] = (),
     since: object = None,
@@ -44,8 +53,8 @@ def read(
     dates: str | None = None,
     timezone: str | None = None,
     index_base: int | None = None,
-) -> SparseTensor:
-    """Read a tensor from a table of events or counts, a tensor file, or an array.
+) -> SparseTensor | DenseTensor:
+    """Read a tensor from a table of events, counts or measurements, a tensor file, or an array.
 
     Parameters
     ----------
@@ -59,6 +68,9 @@ def read(
         at those edges. For a tensor, optional names for its modes.
     count
         The table's column of counts. Without it, each row is one event.
+    value
+        The table's column of measurements. The result is then a `DenseTensor` of each cell's mean,
+        and cells without one are missing.
     shared
         Modes that share one set of labels, such as sender and recipient.
     require
@@ -73,8 +85,11 @@ def read(
         0 or 1, for a tensor file that does not show where its indices start.
     """
     names = None if modes is None else _names(modes)
-    if count is not None and not isinstance(count, str):
-        raise TypeError(f"count must be the name of a column, not {count!r}")
+    for option, column in ("count", count), ("value", value):
+        if not isinstance(column, str | None):
+            raise TypeError(f"{option} must be the name of a column, not {column!r}")
+    if count is not None and value is not None:
+        raise ValueError("a table has a count or a value, not both")
     if index_base is not None:
         checks.whole_number("index_base", index_base, 0, 1)
     options: dict[str, Any] = {"count": count, "since": since, "until": until, "dates": dates}
@@ -91,9 +106,9 @@ def read(
         files, is_table = [], hasattr(source, "columns")
 
     what = source if files else f"this {type(source).__name__}"
-    unused = {"index_base": index_base} if is_table else options
-    for option, value in unused.items():
-        if value is not None:
+    unused = {"index_base": index_base} if is_table else options | {"value": value}
+    for option, given in unused.items():
+        if given is not None:
             raise ValueError(
                 f"{option} does not apply to {what}, a {'table' if is_table else 'tensor'}"
             )
@@ -104,6 +119,7 @@ def read(
     from polyad.io.tables.grouping import read_table
     from polyad.io.tables.request import Request
 
+    options |= {} if value is None else {"count": value, "is_measured": True}
     return read_table(files or source, Request(names, **options))
 
 

@@ -5,7 +5,7 @@ from numpy.typing import DTypeLike
 
 from polyad.kernels.compiling import inlined, kernel
 from polyad.kernels.functions import logarithm, split_exponential
-from polyad.kernels.memory import load, store
+from polyad.kernels.memory import load, load_some, prefetch, store, store_some
 from polyad.kernels.packed import Reals, aligned_empty
 from polyad.kernels.shuffles import total
 from polyad.kernels.tracing import STEP, Op, Program
@@ -20,7 +20,8 @@ from polyad.kernels.vector import (
     where,
 )
 
-_WIDTH = 4 * LANES
+# Cells in a register, and in one instruction group of an operation.
+_WIDTH, _PIECE = 128, 4 * LANES
 
 
 def registers_for(program: Program, dtype: DTypeLike) -> Reals:
@@ -49,42 +50,42 @@ def _exp(value: Vector, minus_one: bool, limit: float) -> Vector:
 
 @inlined
 def _run(program: Program, registers: Reals) -> None:
-    for step in range(len(program.steps) // STEP):
-        op, target = program.steps[step * STEP], program.steps[step * STEP + 1] * _WIDTH
-        first, second = program.steps[step * STEP + 2], program.steps[step * STEP + 3]
-        if op >= Op.LOG:
-            for lane in range(0, _WIDTH, LANES):
-                value = load(registers, first * _WIDTH + lane, LANES)
-                if op >= Op.EXP:
-                    value = _exp(value, op == Op.EXPM1, 87.0 if registers.itemsize == 4 else 708.0)
-                else:
-                    value = _log(value, op == Op.LOG1P)
-                store(registers, target + lane, value)
-            continue
-        a, b = load(registers, first * _WIDTH, _WIDTH), load(registers, second * _WIDTH, _WIDTH)
-        if op == Op.ADD:
-            a += b
-        elif op == Op.SUBTRACT:
-            a -= b
-        elif op == Op.MULTIPLY:
-            a *= b
-        elif op == Op.DIVIDE:
-            a /= b
-        elif op == Op.MAXIMUM:
-            a = maximum(b, a)
-        elif op == Op.MINIMUM:
-            a = minimum(b, a)
-        elif op == Op.LESS:
-            a = where(a < b, full(registers, 1.0, _WIDTH), 0.0)
-        elif op == Op.EQUAL:
-            a = where(a == b, full(registers, 1.0, _WIDTH), 0.0)
-        elif op == Op.WHERE:
-            a = where(a == 0.0, load(registers, program.steps[step * STEP + 4] * _WIDTH, _WIDTH), b)
-        elif op == Op.ABSOLUTE:
-            a = absolute(a)
-        else:
-            a = square_root(a)
-        store(registers, target, a)
+    limit = 87.0 if registers.itemsize == 4 else 708.0
+    for step in range(0, len(program.steps), STEP):
+        op, target = program.steps[step], program.steps[step + 1] * _WIDTH
+        first, second = program.steps[step + 2] * _WIDTH, program.steps[step + 3] * _WIDTH
+        for at in range(0, _WIDTH if op >= Op.LOG else 0, LANES):
+            value = load(registers, first + at, LANES)
+            is_less_one = op == Op.EXPM1
+            value = _exp(value, is_less_one, limit) if op >= Op.EXP else _log(value, op == Op.LOG1P)
+            store(registers, target + at, value)
+        for at in range(0, _WIDTH if op < Op.LOG else 0, _PIECE):
+            a, b = load(registers, first + at, _PIECE), load(registers, second + at, _PIECE)
+            if op == Op.MULTIPLY:
+                a *= b
+            elif op == Op.ADD:
+                a += b
+            elif op == Op.SUBTRACT:
+                a -= b
+            elif op == Op.DIVIDE:
+                a /= b
+            elif op == Op.MAXIMUM:
+                a = maximum(b, a)
+            elif op == Op.MINIMUM:
+                a = minimum(b, a)
+            elif op == Op.LESS:
+                a = where(a < b, full(registers, 1.0, _PIECE), 0.0)
+            elif op == Op.EQUAL:
+                a = where(a == b, full(registers, 1.0, _PIECE), 0.0)
+            elif op == Op.WHERE:
+                a = where(
+                    a == 0.0, load(registers, program.steps[step + 4] * _WIDTH + at, _PIECE), b
+                )
+            elif op == Op.ABSOLUTE:
+                a = absolute(a)
+            else:
+                a = square_root(a)
+            store(registers, target + at, a)
 
 
 @kernel
@@ -93,25 +94,20 @@ def apply(program: Program, registers: Reals, data: Reals, values: Reals) -> flo
 
     Both are 0 where the data is NaN.
     """
-    sums = full(registers, 0.0, _WIDTH)
-    for at in range(0, len(values), _WIDTH):
-        left = len(values) - at
-        if left >= _WIDTH:
-            store(registers, 0, load(data, at, _WIDTH))
-            store(registers, _WIDTH, load(values, at, _WIDTH))
-        else:
-            for lane in range(_WIDTH):
-                registers[lane] = data[at + lane] if lane < left else np.nan
-                registers[_WIDTH + lane] = values[at + lane] if lane < left else 1.0
+    sums = full(registers, 0.0, LANES)
+    for first in range(0, len(values), _WIDTH):
+        left = len(values) - first
+        for at in range(0, min(left, _WIDTH), LANES):
+            missing = full(registers, np.nan, LANES)
+            store(registers, at, load_some(data, first + at, left - at, missing))
+            store(registers, _WIDTH + at, load_some(values, first + at, left - at, missing))
+            prefetch(data, min(first + at + 4 * _WIDTH, len(data) - 1))
+            prefetch(data, min(first + at + 4 * _WIDTH + LANES // 2, len(data) - 1))
         _run(program, registers)
-        is_seen = load(registers, 0, _WIDTH) == load(registers, 0, _WIDTH)
-        sums += where(is_seen, load(registers, program.term * _WIDTH, _WIDTH), 0.0)
-        results = where(is_seen, load(registers, program.result * _WIDTH, _WIDTH), 0.0)
-        if left >= _WIDTH:
-            store(values, at, results)
-        else:
-            store(registers, 0, results)
-            for lane in range(left):
-                values[at + lane] = registers[lane]
+        for at in range(0, min(left, _WIDTH), LANES):
+            is_seen = load(registers, at, LANES) == load(registers, at, LANES)
+            sums += where(is_seen, load(registers, program.term * _WIDTH + at, LANES), 0.0)
+            results = where(is_seen, load(registers, program.result * _WIDTH + at, LANES), 0.0)
+            store_some(values, first + at, left - at, results)
     result: float = total(sums)
     return result

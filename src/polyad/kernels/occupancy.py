@@ -96,3 +96,21 @@ def is_listed(cells: Occupancy, number: np.int64, rows: Indices, at: int, stride
             return True
         slot = slot + 1 if slot + 1 < len(cells.table) else np.int64(0)
     return False
+
+
+def are_listed(cells: Occupancy, indices: Indices) -> NDArray[np.bool_]:
+    """For cells given as a row of indices for each mode."""
+    found = np.empty(indices.shape[1], np.bool_)
+    _look_up(cells, (indices + cells.first_rows[:-1, None].astype(np.int32)).ravel(), found)
+    return found
+
+
+@kernel
+def _look_up(cells: Occupancy, rows: Indices, found: NDArray[np.bool_]) -> None:
+    starts = cells.first_rows
+    for at in range(len(found)):
+        number = np.int64(0)
+        for mode in range(len(starts) - 1):
+            index = rows[mode * len(found) + at] - starts[mode]
+            number = number * (starts[mode + 1] - starts[mode]) + index
+        found[at] = is_listed(cells, number, rows, at, len(found))

@@ -5,12 +5,14 @@ and modes, not the cells, so members write to no common memory and any team give
 Cells are table rows by mode and cell, padded to whole vectors.
 """
 
+from typing import NamedTuple
+
 from numpy.typing import DTypeLike
 
 from polyad.kernels.compiling import inlined, kernel
-from polyad.kernels.memory import add_to_rows, gather_rows, load, store
-from polyad.kernels.packed import Indices, Reals, aligned_empty, aligned_zeros, padded
-from polyad.kernels.shuffles import CHUNK, as_rows, row_sums
+from polyad.kernels.memory import add_to_rows, gather_rows, load, load_some, store, store_some
+from polyad.kernels.packed import Indices, Integers, Reals, aligned_empty, aligned_zeros, padded
+from polyad.kernels.shuffles import CHUNK, as_rows, by_columns, by_rows, row_sums
 from polyad.kernels.threads import Seat, enter, leave, share, wait_for_team
 from polyad.kernels.vector import LANES, Vector, full
 
@@ -37,21 +39,44 @@ def product_scratch(order: int, dtype: DTypeLike) -> Reals:
     return aligned_zeros(order * _BLOCK, dtype)
 
 
+class Sheets(NamedTuple):
+    """Factors in double precision, and room for sums of the same shape."""
+
+    tables: Reals
+    sums: Reals  # all zero between calls
+    first_rows: Integers
+    rank: int
+
+
 @kernel
-def copy_sheets(factor: Reals, tables: Reals, rank: int, first_row: int, filling: bool) -> None:
-    """Copy a transposed factor into its rows of the sheets if `filling`, or else out of them."""
-    rows, sheets = len(factor) // rank, -(-rank // CHUNK)
-    for sheet in range(sheets):
-        origin = sheet * (len(tables) // sheets) + first_row * CHUNK
+def fill(sheets: Sheets, mode: int, factor: Reals, scratch: Reals) -> None:
+    """Copy a flat, transposed factor into its rows."""
+    rows = len(factor) // sheets.rank
+    for column in range(0, sheets.rank, CHUNK):
+        origin = column * sheets.first_rows[-1] + sheets.first_rows[mode] * CHUNK
         for first in range(0, rows, LANES):
-            for r in range(sheet * CHUNK, min(rank, (sheet + 1) * CHUNK)):
-                own = factor[r * rows + first : r * rows + min(rows, first + LANES)]
-                column = tables[origin + first * CHUNK + r - sheet * CHUNK :]
-                for row in range(len(own)):
-                    if filling:
-                        column[row * CHUNK] = own[row]
-                    else:
-                        own[row] = column[row * CHUNK]
+            for r in range(column, column + CHUNK):
+                entries = full(factor, 0.0, LANES)
+                if r < sheets.rank:
+                    entries = load_some(factor, r * rows + first, rows - first, entries)
+                store(scratch, (r - column) * LANES, entries)
+            block = by_rows(load(scratch, 0, _BLOCK))
+            store_some(sheets.tables, origin + first * CHUNK, (rows - first) * CHUNK, block)
+
+
+@inlined
+def _drain(sheets: Sheets, mode: int, result: Reals, scratch: Reals) -> None:
+    """Move a mode's sums into a flat, transposed matrix."""
+    rows, zeros = len(result) // sheets.rank, full(result, 0.0, _BLOCK)
+    for column in range(0, sheets.rank, CHUNK):
+        origin = column * sheets.first_rows[-1] + sheets.first_rows[mode] * CHUNK
+        for first in range(0, rows, LANES):
+            at, left = origin + first * CHUNK, (rows - first) * CHUNK
+            store(scratch, 0, by_columns(load_some(sheets.sums, at, left, zeros)))
+            store_some(sheets.sums, at, left, zeros)
+            for r in range(column, min(sheets.rank, column + CHUNK)):
+                entries = load(scratch, (r - column) * LANES, LANES)
+                store_some(result, r * rows + first, rows - first, entries)
 
 
 @inlined
@@ -117,13 +142,18 @@ def contract(
     seat: Seat,
     rows: Indices,
     weights: Reals,
-    tables: Reals,
-    sums: Reals,
+    sheets: Sheets,
     scratch: Reals,
-    sheets: int,
-    first_mode: int,
-    modes: int,
+    modes: tuple[int, int],
+    results: Reals,
 ) -> None:
-    float_mode = enter(seat)
-    add_products(seat, rows, weights, tables, sums, scratch, sheets, first_mode, modes)
+    """Leave the sums for a range of modes in `results`: transposed, one after another."""
+    float_mode, (first, last), starts = enter(seat), modes, sheets.first_rows
+    count = -(-sheets.rank // CHUNK)
+    add_products(
+        seat, rows, weights, sheets.tables, sheets.sums, scratch, count, first, last - first
+    )
+    for mode in range(first, last if seat.member == 0 else first):
+        begin, end = starts[mode] - starts[first], starts[mode + 1] - starts[first]
+        _drain(sheets, mode, results[begin * sheets.rank : end * sheets.rank], scratch)
     leave(seat, float_mode)

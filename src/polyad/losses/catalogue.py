@@ -185,7 +185,7 @@ class NegativeBinomial(Loss):
             object.__setattr__(self, "shape", checks.real_number("shape", self.shape, "(0, inf)"))
 
     def value(self, x: Values, m: Values) -> Values:
-        return (x + (self.shape or 1)) * np.log1p(m) - x * np.log(m)
+        return (self.shape or 1) * np.log1p(m) + x * np.log1p(1 / m)
 
     def derivative(self, x: Values, m: Values) -> Values:
         return (self.mean(m) - x) / (m * (1 + m))
@@ -195,6 +195,9 @@ class NegativeBinomial(Loss):
 
     def link(self, mean: Values) -> Values:
         return mean / (self.shape or 1)
+
+    def as_events(self, x: Values) -> Values:
+        return self.mean(np.log1p(self.link(x)))
 
     @property
     def is_tuned(self) -> bool:

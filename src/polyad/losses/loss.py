@@ -59,6 +59,10 @@ class Loss(ABC):
         """A finite `m` for each `x`, for a start to be fitted to."""
         return self.link(x)
 
+    def as_events(self, x: Values) -> Values:
+        """Counts to which a Poisson model gives about as much weight as this loss gives to x."""
+        return x
+
     @property
     def nonnegative(self) -> bool:
         """Whether the loss is undefined for a negative `m`."""

@@ -2,33 +2,45 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from polyad import checks
 from polyad.tensor.mode import Mode, checked_shape, modes_for
+from polyad.tensor.sparse import Reading
 
 
 @dataclass(frozen=True, init=False, eq=False)
 class DenseTensor:
-    """An array with named, labelled modes. An array of doubles in C order is not copied.
+    """An array with named, labelled modes. NaN, or a masked entry, is a missing cell.
+
+    An array of doubles in C order is not copied.
 
     Examples
     --------
-    >>> DenseTensor([[1.5, 0], [2, -1]], [Mode("sample", "ab"), "time"])
+    >>> DenseTensor([[1.5, np.nan], [2, -1]], [Mode("sample", "ab"), "time"])
     DenseTensor(sample 2 x time 2)
     """
 
     values: NDArray[np.float64]
     shape: tuple[int, ...]
     modes: tuple[Mode, ...]
+    reading: Reading
 
-    def __init__(self, values: ArrayLike, modes: Sequence[Mode | str] | None = None) -> None:
-        array = checks.real_array("a dense tensor", values)
+    def __init__(
+        self,
+        values: ArrayLike,
+        modes: Sequence[Mode | str] | None = None,
+        reading: Reading | None = None,
+    ) -> None:
+        array, mask = unmasked(values)
+        object.__setattr__(self, "reading", reading or Reading())
         object.__setattr__(self, "shape", checked_shape(array.shape))
         object.__setattr__(self, "modes", modes_for(self.shape, modes))
         checks.fits_in_memory(f"a dense tensor of shape {self.shape}", 8 * array.size)
+        array = np.where(mask, np.nan, array) if np.any(mask) else array
         view = np.require(array, np.float64, ["C", "A"]).view()
         view.setflags(write=False)
         object.__setattr__(self, "values", view)
@@ -43,3 +55,10 @@ class DenseTensor:
 
     def __repr__(self) -> str:
         return f"DenseTensor({' x '.join(f'{mode.name} {len(mode):,}' for mode in self.modes)})"
+
+
+def unmasked(values: Any) -> tuple[NDArray[Any], Any]:
+    """An array of real numbers, and its mask, which is simply False for most."""
+    if isinstance(values, np.ma.MaskedArray):
+        return checks.real_array("a dense tensor", values.data), values.mask
+    return checks.real_array("a dense tensor", values), np.False_

@@ -76,13 +76,7 @@ class Model:
         A column of zeros becomes uniform, and its component's weight zero.
         """
         checks.whole_number("norm", norm, 1, 2)
-        weights, factors = self.weights, []
-        for factor in self.factors:
-            lengths = np.einsum("ir->r", np.abs(factor) if norm == 1 else factor**2) ** (1 / norm)
-            factors.append(factor / np.where(lengths > 0, lengths, 1))
-            factors[-1][:, lengths == 0] = len(factor) ** (-1 / norm)
-            weights = weights * lengths
-        return type(self)(weights, factors, self.modes)
+        return type(self)(*unit_columns(self.weights, self.factors, norm), self.modes)
 
     def select(self, components: ArrayLike) -> Self:
         """The model made of the given components, in the given order."""
@@ -137,6 +131,25 @@ class Model:
     def __repr__(self) -> str:
         axes = " x ".join(f"{mode.name} {len(mode):,}" for mode in self.modes)
         return f"Model(rank {self.rank}; {axes})"
+
+
+def unit_columns(
+    weights: NDArray[np.float64], factors: Iterable[NDArray[np.float64]], norm: int
+) -> tuple[NDArray[np.float64], list[NDArray[np.float64]]]:
+    """`Model.normalised` on bare arrays, whose order in memory it keeps."""
+    units = []
+    for factor in factors:
+        if norm == 1:
+            lengths = np.einsum("ir->r", np.abs(factor))
+        else:
+            lengths = np.sqrt(np.einsum("ir,ir->r", factor, factor))
+        if np.count_nonzero(lengths) == len(lengths):
+            units.append(factor / lengths)
+        else:
+            units.append(factor / np.where(lengths > 0, lengths, 1))
+            units[-1][:, lengths == 0] = len(factor) ** (-1 / norm)
+        weights = weights * lengths
+    return weights, units
 
 
 def _finite_copy(name: str, value: ArrayLike) -> NDArray[np.float64]:

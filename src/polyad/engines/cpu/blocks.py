@@ -71,7 +71,6 @@ class Blocks:
         )
         row_sums = np.empty(by_left.shape if multipliers else 0)
 
-        @np.errstate(all="ignore")
         def job(part: slice) -> tuple[float, Doubles]:
             total, column_sums = 0.0, np.zeros(by_right.shape)
             for first in range(part.start, part.stop, self._height):
@@ -112,11 +111,16 @@ class Blocks:
         return khatri_rao(factors[: self._split]), khatri_rao(factors[self._split :])
 
     def _each(self, team: Team, job: Callable[[slice], Result]) -> list[Result]:
-        return list((team.map if len(self._parts) > 1 else map)(job, self._parts))
+        if len(self._parts) == 1:
+            return [job(self._parts[0])]
+        # Other threads do not share the caller's wish to let overflows show in the result.
+        return list(team.map(np.errstate(all="ignore")(job), self._parts))
 
 
 def _reader(data: Observations) -> Callable[[int, int], Doubles]:
-    """A function for a stretch of the flattened tensor. A sparse one is dense only that far."""
+    """A function for a stretch of the flattened tensor. A sparse one is dense only that far,
+    unless its list is the larger.
+    """
     tensor = data.tensor
     if isinstance(tensor, DenseTensor):
         flat = tensor.values.reshape(-1)
@@ -126,10 +130,12 @@ def _reader(data: Observations) -> Callable[[int, int], Doubles]:
         lists.append((sort_keys(data.gaps, tensor.shape), np.full(len(data.gaps), np.nan)))
 
     def stretch(first: int, last: int) -> Doubles:
-        cells = np.zeros(last - first)
+        cells = np.full(last - first, np.nan if data.only_entries else 0.0)
         for places, values in lists:
             begin, end = np.searchsorted(places, (first, last))
             cells[places[begin:end] - first] = values[begin:end]
         return cells
 
+    if 8 * tensor.cells < tensor.coords.nbytes + tensor.values.nbytes:
+        return _reader(Observations(DenseTensor(stretch(0, tensor.cells).reshape(tensor.shape))))
     return stretch

@@ -90,6 +90,11 @@ class CpuEngine:
         store, constant = self._store.once("surrogate", build)
         return CpuEngine(store, 1, self) if store else self, constant
 
+    def focused(self, model: Model) -> "CpuEngine":
+        from polyad.engines.cpu.zeros import focused
+
+        return CpuEngine(Store(focused(self._store, self._checked(model))), 1, self)
+
     def _checked(self, model: Model) -> Model:
         """Kernels check no bounds, so every model passes through here."""
         shape = self._store.shape

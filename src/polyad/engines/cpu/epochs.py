@@ -37,8 +37,7 @@ class Stepper:
             # The "zeros" were drawn from all cells: take back what they add at the nonzeros.
             return 0.0, slopes - np.where(x == 0, 0, loss.derivative(0 * x, m))
 
-        key = f"source {given.stratified}"
-        self.source = store.once(key, lambda: sampling.source_of(data, given.stratified))
+        self.source = store.source(given.stratified)
         self.sample = sampling.empty_sample(
             data, self.source, given.nonzeros, given.zeros, like.dtype
         )
@@ -137,8 +136,10 @@ class CpuAdam:
             return objective.evaluate_table(store, self.team, table, self.rank, width)
         if not float(abs(table).max()) < 1e300 ** (1 / 2 / len(store.shape)):
             return Iterate(math.inf, self.rank, _diverged)
-        blocks = np.split(table.reshape(-1, width)[:, : self.rank], np.cumsum(store.shape))
-        return self.evaluate(store.problem.normalised(Model(np.ones(self.rank), blocks[:-1])))
+        blocks = np.split(
+            table.reshape(-1, width)[:, : self.rank].astype(np.float64), np.cumsum(store.shape)
+        )
+        return self.evaluate(store.problem.normalised((np.ones(self.rank), blocks[:-1])))
 
 
 def _diverged() -> Model:

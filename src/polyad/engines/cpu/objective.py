@@ -22,9 +22,11 @@ def at_gaps(store: Store, team: Team, model: Packed) -> Reals:
     """The model's values at the missing cells."""
     if not len(store.problem.data.gaps) or not np.isfinite(model.weights).all():
         return np.zeros(len(store.problem.data.gaps))
+    from polyad.engines.cpu.listed import Bench
+
     weights, factors = unpack(model, store.problem.modes)
     factors[0] = factors[0] * weights
-    return store.gaps().values(team, [np.ascontiguousarray(factor.T) for factor in factors])
+    return store.gaps().values(Bench(team, store.shape), [factor.T for factor in factors])
 
 
 def rescale_for_gaps(store: Store, team: Team, model: Packed, objective: float) -> float:

@@ -9,18 +9,19 @@ from polyad import checks
 from polyad.engines.cpu import subspaces, zeros
 from polyad.engines.cpu.blocks import Blocks, split_of
 from polyad.engines.cpu.formula import Formula, Kind, loss_formula
+from polyad.engines.cpu.listed import Bench
 from polyad.engines.cpu.store import Store
 from polyad.engines.cpu.team import Team
 from polyad.engines.problem import ALWAYS_EXACT_CELLS, MOST_EXACT_CELLS
 from polyad.engines.protocol import Factors
-from polyad.kernels import systems
+from polyad.kernels.least_squares import least_squares, scratch_for
 from polyad.kernels.packed import Doubles
 from polyad.tensor import DenseTensor, Model
 
 # Products of pairs of components are contracted this many numbers at a time.
 _MOST_PRODUCTS = 8_000_000
-# On a unit diagonal. It keeps the steps of nearly parallel components in bounds.
-_DAMPING = 1e-4
+# Poisson counts are always a list. With this share of nonzeros, blocks are quicker all the same.
+_FULL = 0.4
 
 _pairs = cache(np.tril_indices)
 
@@ -30,8 +31,10 @@ class CpuPasses:
         self._store, self._team, self._problem = store, team, store.problem
         self._data = store.problem.data
         self._is_dense = isinstance(self._data.tensor, DenseTensor)
-        self._visits_all = self._is_dense or self._problem.zeros_exceed(0)
-        self._scratch = cache(systems.scratch_for)
+        is_full = self._data.tensor.values.size > _FULL * self._data.tensor.cells
+        self._visits_all = self._is_dense or self._problem.zeros_exceed(0) or is_full
+        self._bench = Bench(team, store.shape)
+        self._scratch = cache(scratch_for)
 
     def objective(self, model: Model, final: bool) -> tuple[float, float]:
         """With the ridge; and its standard error."""
@@ -43,50 +46,50 @@ class CpuPasses:
         at_zero = self._store.once(
             "at zero", lambda: Formula(lambda x, m: (0.0, problem.loss.value(x, m)))
         )
-        value, error = zeros.estimate(self._store, model, at_zero)
-        return penalty + value + self._over_lists("value", factors, None)[0], error
+        value, error = zeros.estimate(self._store, model, at_zero, final)
+        formula = self._formula("value", 1, 0)
+        value += self._store.entries().sweep(self._bench, factors, formula, None)[0]
+        return penalty + value, error
 
     def gradient(self, factors: Factors) -> tuple[float, Factors]:
-        return self._sweep("gradient", self._checked(factors), factors)
+        return self._sweep("gradient", factors, factors)
 
-    def curvatures(self, factors: Factors, whole: bool) -> Factors:
-        pieces = self._products(self._checked(factors), whole, self._visits_all)
-        parts = [self._sweep("curvature", factors, products)[1] for products in pieces]
-        return [np.concatenate(each) for each in zip(*parts, strict=True)]
+    def curvatures(self, factors: Factors) -> Factors:
+        squares = [each**2 for each in factors]
+        if self._problem.is_least_squares and not self._data.missing:
+            return zeros.closed_curvatures(self._problem, squares)
+        return self._sweep("curvature", factors, squares)[1]
 
     def contractions(self, factors: Factors, axes: list[int]) -> Iterator[Doubles]:
         if self._is_dense:
             filled = self._filled()
-            yield from self._blocks.contractions(self._team, filled, self._checked(factors), axes)
+            yield from self._blocks.contractions(self._team, filled, factors, axes)
             return
-        entries, rank = self._store.entries(), len(factors[0])
-        tables = entries.sheets(self._checked(factors))
+        entries, stale = self._store.entries(), range(len(factors))
         for axis in axes:
-            yield entries.contract(self._team, entries.data, tables, rank, range(axis, axis + 1))[0]
-            entries.update(tables, axis, self._checked(factors)[axis])
+            self._bench.load(factors, (other for other in stale if other != axis))
+            yield entries.contract(self._bench, entries.data, range(axis, axis + 1))[0]
+            # With missing cells, the bench has held products of pairs meanwhile.
+            stale = stale if self._data.missing else range(axis, axis + 1)
 
     def observed_grams(self, factors: Factors, axis: int, gram: Doubles) -> Doubles:
         triangle: Doubles = gram[_pairs(len(gram))][:, None]
         if not self._data.missing:
             return triangle
         checks.fits_in_memory("ALS with missing cells", 16 * len(triangle) * factors[axis].shape[1])
-        pieces = self._products(self._checked(factors), True, self._is_dense)
+        pieces = self._products(factors)
         sums = np.concatenate([self._summed(products, axis) for products in pieces])
         return triangle - sums if len(self._data.gaps) else sums
 
     def least_squares(
         self, grams: Doubles, added: Doubles, sides: Doubles, factor: Doubles
     ) -> tuple[float, float, float]:
-        scratch = self._scratch_for(grams, added, (sides, factor))
+        rank, rows = factor.shape
+        is_square = grams.shape in {(rank * (rank + 1) // 2, count) for count in (1, rows)}
+        if not is_square or len(added) != rank or sides.shape != factor.shape:
+            raise ValueError("the systems and their sides differ in size")
         flat = grams.ravel(), added, sides.ravel(), factor.reshape(-1, copy=False)
-        return systems.least_squares(*flat, self._problem.nonnegative, scratch)
-
-    def solve(
-        self, triangles: Doubles, added: Doubles, free: Doubles, sides: tuple[Doubles, ...]
-    ) -> None:
-        scratch = self._scratch_for(triangles, added, (free, *sides))
-        flat = tuple(side.reshape(-1, copy=False) for side in sides)
-        systems.solve_free(triangles.ravel(), added, free.ravel(), _DAMPING, flat, scratch)
+        return least_squares(*flat, self._problem.nonnegative, self._scratch(rank))
 
     def singular_vectors(self, count: int) -> Factors:
         def build() -> Factors:
@@ -116,10 +119,10 @@ class CpuPasses:
         """What the entries and the missing cells add to a tensor of zeros."""
         has_zeros = not self._data.only_entries
         formula = self._formula(kind, 1, -1 if has_zeros else 0)
-        value, sums = self._store.entries().sweep(self._team, factors, formula, multipliers)
+        value, sums = self._store.entries().sweep(self._bench, factors, formula, multipliers)
         if len(self._data.gaps):
             formula = self._formula(kind, 0, -1)
-            less, slopes = self._store.gaps().sweep(self._team, factors, formula, multipliers)
+            less, slopes = self._store.gaps().sweep(self._bench, factors, formula, multipliers)
             return value + less, list(map(np.add, sums, slopes))
         return value, sums
 
@@ -131,12 +134,14 @@ class CpuPasses:
             return next(self._blocks.contractions(self._team, mask, products, [axis]))
         cells = self._store.gaps() if len(self._data.gaps) else self._store.entries()
         ones, axes = self._store.once("ones", cells.ones), range(axis, axis + 1)
-        return cells.contract(self._team, ones, cells.sheets(products), len(products[0]), axes)[0]
+        self._bench.load(products, range(len(products)))
+        return cells.contract(self._bench, ones, axes)[0]
 
-    def _products(self, factors: Factors, whole: bool, by_blocks: bool) -> Iterator[Factors]:
-        first, second = _pairs(len(factors[0])) if whole else [np.arange(len(factors[0]))] * 2
-        shape = self._store.shape
-        step = 8 * max(1, _MOST_PRODUCTS // 8 // sum(split_of(shape)[1:] if by_blocks else shape))
+    def _products(self, factors: Factors) -> Iterator[Factors]:
+        (first, second), shape = _pairs(len(factors[0])), self._store.shape
+        step = 8 * max(
+            1, _MOST_PRODUCTS // 8 // sum(split_of(shape)[1:] if self._is_dense else shape)
+        )
         for at in range(0, len(first), step):
             yield [each[first[at : at + step]] * each[second[at : at + step]] for each in factors]
 
@@ -153,19 +158,3 @@ class CpuPasses:
     def _formula(self, kind: Kind, own: int, zero: int) -> Formula:
         key = f"{kind} {own} {zero}"
         return self._store.once(key, lambda: loss_formula(self._problem, kind, own, zero))
-
-    def _checked(self, factors: Factors) -> Factors:
-        """Kernels check no bounds."""
-        shapes = [(len(factors[0]), size) for size in self._store.shape]
-        if [factor.shape for factor in factors] != shapes:
-            raise ValueError(f"expected factors of shapes {shapes}")
-        return factors
-
-    def _scratch_for(
-        self, triangles: Doubles, added: Doubles, sides: tuple[Doubles, ...]
-    ) -> Doubles:
-        rank, rows = shape = sides[0].shape
-        is_square = triangles.shape in {(rank * (rank + 1) // 2, count) for count in (1, rows)}
-        if not is_square or len(added) != rank or any(side.shape != shape for side in sides):
-            raise ValueError("the systems and their sides differ in size")
-        return self._scratch(rank)

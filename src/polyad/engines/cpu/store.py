@@ -17,6 +17,7 @@ from polyad.tensor import Model, SparseTensor
 
 if TYPE_CHECKING:
     from polyad.engines.cpu.listed import Listed
+    from polyad.kernels.sampling import Source
 
 Layout = TypeVar("Layout")
 
@@ -76,6 +77,11 @@ class Store:
         from polyad.engines.cpu.listed import Listed
 
         return self.once("gaps", lambda: Listed(self.problem.data.gaps, 0.0, self.shape))
+
+    def source(self, stratified: bool) -> "Source":
+        from polyad.kernels.sampling import source_of
+
+        return self.once(f"source {stratified}", lambda: source_of(self.problem.data, stratified))
 
     def completed(self) -> SparseTensor:
         """The counts, with missing cells filled in as if the modes were independent."""

@@ -16,10 +16,11 @@ import duckdb
 import numpy as np
 from numpy.typing import NDArray
 
+from polyad import checks
 from polyad.io.files import PARQUET_ENDINGS, SPREADSHEET_ENDINGS, ending
 from polyad.io.tables import delimited, remarks, sources, spreadsheets, times, values
 from polyad.io.tables.request import Request
-from polyad.tensor import Mode, SparseTensor
+from polyad.tensor import DenseTensor, Mode, SparseTensor
 from polyad.tensor.sparse import Reading
 
 
@@ -39,7 +40,7 @@ class _Column(NamedTuple):
         return ~np.array(list(map(values.is_blank, self.texts)), bool)[self.ids]
 
 
-def read_table(table: Any, request: Request) -> SparseTensor:
+def read_table(table: Any, request: Request) -> SparseTensor | DenseTensor:
     """Read a list of files, or a data frame."""
     wanted, order = request.columns, len(request.modes)
     name = _name(table)
@@ -73,11 +74,12 @@ def read_table(table: Any, request: Request) -> SparseTensor:
                 columns[place] = columns[place]._replace(bins=bins)
         kept, notes = _kept_groups(name, request, columns, rows)
         notes += source.notes
-        cells = rows[kept].astype(np.float64)
+        sizes, cells = rows[kept], rows[kept].astype(np.float64)
         if request.count is not None:
             used, ids = _used(columns[-1], kept)
             with naming(len(wanted) - 1):
-                cells *= values.counts([columns[-1].texts[i] for i in used], source.separator)[ids]
+                parse = values.measurements if request.is_measured else values.counts
+                cells *= parse([columns[-1].texts[i] for i in used], source.separator)[ids]
 
     axes, indices = map(list, zip(*_axes(request, columns[:order], kept), strict=True))
     for mode, index, each, column in zip(axes, indices, wanted, columns, strict=False):
@@ -88,10 +90,15 @@ def read_table(table: Any, request: Request) -> SparseTensor:
     if (cells != np.floor(cells)).any():
         # Groups come in no fixed order, and the sum of fractions depends on theirs.
         by_size = np.argsort(cells)
-        coords, cells = coords[by_size], cells[by_size]
-    return SparseTensor(
-        coords, cells, map(len, axes), axes, Reading(shown | request.lasting, tuple(notes))
-    )
+        coords, cells, sizes = coords[by_size], cells[by_size], sizes[by_size]
+    reading, shape = Reading(shown | request.lasting, tuple(notes)), tuple(map(len, axes))
+    if not request.is_measured:
+        return SparseTensor(coords, cells, shape, axes, reading)
+    is_known = ~np.isnan(cells)
+    sums, taken = (SparseTensor(coords[is_known], each[is_known], shape) for each in (cells, sizes))
+    checks.fits_in_memory(f"a table of values of shape {shape}", 24 * sums.cells)
+    with np.errstate(invalid="ignore"):
+        return DenseTensor(sums.to_dense() / taken.to_dense(), axes, reading)
 
 
 def _name(table: Any) -> str:
@@ -145,7 +152,7 @@ def _group(
     inputs, keys, spans = [], [], []
     for place, (column, kind) in enumerate(zip(source.columns, kinds, strict=True)):
         if request.columns[place].is_required:
-            column = f"nullif(lower(trim({column}::VARCHAR)) NOT IN {times.NO_VALUE}, false)"
+            column = f"nullif(lower(trim({column}::VARCHAR)) NOT IN {values.NO_VALUE}, false)"
         inputs.append(f"{column} AS given{place}")
         if unit := units[place]:
             # Standard times are binned at once; only other spellings are grouped as text.

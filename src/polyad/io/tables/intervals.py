@@ -13,7 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polyad.io.tables import values
-from polyad.io.tables.times import MAX_BINS, NO_VALUE
+from polyad.io.tables.times import MAX_BINS
+from polyad.io.tables.values import NO_VALUE
 from polyad.tensor import Mode
 
 _NUMBER = r"-?\d+(\.\d+)?"
@@ -38,7 +39,7 @@ class Intervals:
         return cls(numbers)
 
     def bins_of(self, texts: Sequence[str | None], separator: str) -> list[int | None]:
-        present = [text for text in texts if f"'{(text or '').strip().lower()}'" not in NO_VALUE]
+        present = [text for text in texts if (text or "").strip().lower() not in NO_VALUE]
         # In decimals, 0.3 lies on the edge at three times 0.1.
         numbers = map(Decimal, map(repr, values.numbers(present, separator).tolist()))
         bins = dict(zip(present, map(self._bin, numbers), strict=True))

@@ -37,6 +37,7 @@ class Request:
     until: object
     dates: str | None
     timezone: str | None
+    is_measured: bool = False  # the count is a measurement, to be averaged
 
     def __post_init__(self) -> None:
         if not 2 <= len(self.modes) <= MAX_ORDER:

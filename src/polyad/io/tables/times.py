@@ -11,7 +11,7 @@ from duckdb import DuckDBPyConnection
 from numpy.typing import NDArray
 
 from polyad.io.tables.sources import literal
-from polyad.io.tables.values import BadValue
+from polyad.io.tables.values import NO_VALUE, BadValue
 from polyad.tensor import Mode
 
 MAX_BINS = 1_000_000
@@ -25,7 +25,6 @@ _PLAIN_DATES = (
     "'%b %Y', '%B %Y', '%Y %b %d', '%A %B %d %Y', '%A %d %B %Y', '%a %d %b %Y', '%a %b %d %Y'"
 )
 _CLOCK = r"\d{1,2}:\d\d.*$"
-NO_VALUE = "('', 'na', 'n/a', 'nan', 'nat', 'null', 'none')"
 _INSTANT = r":\d\d(\.\d+)? *([+-]\d|[A-Za-z])|^ *\d{9,13}(\.\d+)? *$"
 _WEEKDAYS = "Mon Tue Wed Thu Fri Sat Sun"
 _MONTHS = "Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec"

@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 
 from polyad.tensor import Mode
 
+NO_VALUE = "", "na", "n/a", "nan", "nat", "null", "none"
+
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _GROUPED = re.compile(r"[1-9]\d{0,2}(?P<mark>[,. '])\d{3}((?P=mark)\d{3})*")
 
@@ -55,6 +57,14 @@ def counts(texts: Sequence[str | None], separator: str) -> NDArray[np.float64]:
     parsed = numbers(texts, separator)
     if (parsed < 0).any():
         raise BadValue(texts[int(np.argmax(parsed < 0))], "is a negative count")
+    return parsed
+
+
+def measurements(texts: Sequence[str | None], separator: str) -> NDArray[np.float64]:
+    """Finite numbers, and NaN for a text that says there is none."""
+    present = [at for at, text in enumerate(texts) if (text or "").strip().lower() not in NO_VALUE]
+    parsed = np.full(len(texts), np.nan)
+    parsed[present] = numbers([texts[at] for at in present], separator)
     return parsed
 
 

@@ -34,7 +34,8 @@ def cells_above(model: Model, least: float, most: int | None = None) -> Cells:
             checks.fits_in_memory(f"listing the cells that expect {least:.3g} or more", size)
         parents, chosen = np.concatenate(found).T
         cells = np.column_stack([cells[parents], rows[chosen].astype(np.int32)])
-        products = products[parents] * factor[rows[chosen]]
+        if axis + 1 < len(model.factors):
+            products = products[parents] * factor[rows[chosen]]
     return cells
 
 

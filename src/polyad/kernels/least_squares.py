@@ -1,4 +1,4 @@
-"""A small linear system for each row of a factor, a row to a lane.
+"""Least squares for each row of a factor, a row to a lane.
 
 Factors are flat, and transposed: all rows of one component, then of the next. So are the matrices,
 by the entries of their lower triangles. One triangle alone serves every row.
@@ -25,7 +25,7 @@ _SETTLED = 1e-3
 class _Scratch(NamedTuple):
     matrix: Doubles
     factor: Doubles
-    scales: Doubles  # they give the matrix a unit diagonal; 0 for a variable that is left out
+    scales: Doubles  # they give the matrix a unit diagonal; 0 where it has none
     side: Doubles
     before: Doubles
     solution: Doubles
@@ -63,13 +63,13 @@ def _load_matrix(matrices: Doubles, added: Doubles, rows: int, first: int, work:
 
 
 @inlined
-def _factorise(work: _Scratch, rank: int, damping: float) -> None:
+def _factorise(work: _Scratch, rank: int) -> None:
     for i in range(rank):
         for j in range(i):
             scaled = get(work.matrix, entry(i, j)) * get(work.scales, i) * get(work.scales, j)
             put(work.factor, entry(i, j), scaled)
-        put(work.factor, entry(i, i), full(work.factor, 1.0 + damping, LANES))
-    factorise(work.factor, rank, damping)
+        put(work.factor, entry(i, i), full(work.factor, 1.0 + _SHRINKAGE, LANES))
+    factorise(work.factor, rank, _SHRINKAGE)
 
 
 @inlined
@@ -128,7 +128,7 @@ def least_squares(
         if first == 0 or len(grams) > entry(rank, 0):
             _load_matrix(grams, added, rows, first, work)
             if not bounded:
-                _factorise(work, rank, _SHRINKAGE)
+                _factorise(work, rank)
         for r in range(rank):
             put(work.side, r, _fetch(sides, r, rows, first))
             put(work.before, r, _fetch(factor, r, rows, first))
@@ -144,28 +144,3 @@ def least_squares(
         energy += _quadratic(work.matrix, work.solution, rank)
         change += _quadratic(work.matrix, work.before, rank)
     return total(energy), total(overlap), total(change)
-
-
-@kernel
-def solve_free(
-    matrices: Doubles,
-    added: Doubles,
-    free: Doubles,
-    damping: float,
-    sides: tuple[Doubles, ...],
-    memory: Doubles,
-) -> None:
-    """Replace each of `sides` by its solution in the variables whose `free` is 1."""
-    rank, rows = len(added), len(free) // len(added)
-    work = _divided(memory, rank)
-    for first in range(0, rows, LANES):
-        _load_matrix(matrices, added, rows, first, work)
-        for r in range(rank):
-            put(work.scales, r, get(work.scales, r) * _fetch(free, r, rows, first))
-        _factorise(work, rank, damping)
-        for side in sides:
-            for r in range(rank):
-                put(work.side, r, _fetch(side, r, rows, first))
-            _solve(work, rank)
-            for r in range(rank):
-                store_some(side, r * rows + first, rows - first, get(work.solution, r))
