@@ -7,7 +7,7 @@ import warnings
 
 import polyad
 from benchmarks.analyst import anomalies, plumbing, ranks
-from benchmarks.general import adam_losses, dense_als, lbfgsb, recovery, sparse_als
+from benchmarks.general import adam_losses, dense_als, lbfgsb, recovery, restarts, sparse_als
 from benchmarks.iterations import adam, mu, threads
 from benchmarks.networks import moments
 from benchmarks.processes import memory, startup
@@ -32,6 +32,7 @@ BENCHMARKS = {
         lbfgsb,
         adam_losses,
         recovery,
+        restarts,
     )
 }
 

@@ -16,7 +16,7 @@ from tests.planting import LOSSES, planted
 
 # Two objectives are the same within this share of the problem's scale.
 SAME = 1e-4
-SAMPLES, EPOCHS = 1000, 30
+SAMPLES, EPOCHS, RESTARTS = 1000, 30, 30
 
 
 class Race:
@@ -222,17 +222,62 @@ def adam_losses(options):
 def recovery(options):
     table = Table(
         "The default fit of a planted tensor: a match of 0.95 on every seed",
-        *("Loss", "Least match", "With 30% missing", "Median seconds"),
+        *("Loss", "Least match", "With 30% missing", "Those, if begun at the truth", "Seconds"),
     )
     for loss in LOSSES:
         scores, times = [], []
         for seed in range(100 * options.seed, 100 * options.seed + options.repeats):
             array, truth = planted(loss, (60, 70, 80), 4, seed)
             masks = None, np.random.default_rng(seed).random(array.shape) < 0.3
-            fits = [polyad.fit(array, 4, loss=loss, missing=mask, seed=seed) for mask in masks]
+            fits = [
+                polyad.fit(array, 4, loss=loss, missing=mask, seed=seed, **given)
+                for given in ({}, {"init": truth, "method": polyad.LBFGSB()})
+                for mask in masks
+            ]
             scores.append([polyad.match_score(fit.model, truth) for fit in fits])
             times.append(fits[0].seconds)
         least = np.min(scores, axis=0)
-        shown = (f"{score:.3f}" for score in least)
-        table.row(loss, *shown, f"{np.median(times):.2f}", met=bool(least.min() >= 0.95))
+        whole, masked, *best = (f"{score:.3f}" for score in least)
+        cells = whole, masked, ", ".join(best), f"{np.median(times):.2f}"
+        table.row(loss, *cells, met=bool(least[:2].min() >= 0.95))
+    return table
+
+
+def restarts(options):
+    table = Table(
+        f"The default against the best of {RESTARTS} runs of ALS or L-BFGS-B: as low on every seed",
+        *(
+            "Tensor",
+            "Loss",
+            "Restarts as low as their best",
+            "Seeds as low",
+            "Seeds lower",
+            "Cost in restarts",
+        ),
+    )
+    cases = [
+        (str(each), *each[1:], "gaussian") for each in reference_cases(icews14=8, rat_spikes=6)
+    ]
+    cases += [
+        (str(each), *each[1:], "negative-binomial:1.0")
+        for each in reference_cases(hospital_contacts=5)
+    ]
+    for loss, (shape, rank) in zip(
+        ["gaussian", "bernoulli-odds", "bernoulli-logit"],
+        _shapes(options, (4, 2e4, 16), (3, 5e4, 8), (3, 2e4, 10)),
+        strict=True,
+    ):
+        array = planted(loss, shape, rank, options.seed)[0]
+        cases.append((_name(array, rank), array, rank, loss))
+    for name, tensor, rank, loss in cases:
+        stage = polyad.ALS() if loss == "gaussian" else polyad.LBFGSB()
+        many = polyad.fit(tensor, rank, loss=loss, method=stage, starts=RESTARTS, seed=options.seed)
+        seeds = range(100 * options.seed, 100 * options.seed + options.repeats)
+        fits = [polyad.fit(tensor, rank, loss=loss, seed=seed) for seed in seeds]
+        gaps = np.array([fit.objective - many.objective for fit in fits]) / many.terms.scale
+        cost = RESTARTS * np.median([fit.seconds for fit in fits]) / many.seconds
+        counts = (
+            f"{count} of {len(fits)}" for count in ((gaps < SAME).sum(), (gaps < -SAME).sum())
+        )
+        table.row(name, loss, many.agreed, *counts, f"{cost:.0f}", met=bool(gaps.max() < SAME))
     return table

@@ -16,7 +16,9 @@ def test_examples_of_fitting_run(example):
     assert names["fit"].model.weights.sum() == pytest.approx(names["X"].values.sum())
 
 
-@pytest.mark.parametrize("page", ["tensor-pca.md", "networks.md", "coming-from-pyttb.md"])
+@pytest.mark.parametrize(
+    "page", ["tensor-pca.md", "networks.md", "coming-from-pyttb.md", "losses.md"]
+)
 def test_pages_run_and_their_assertions_hold(page):
     script = "\n".join(examples(page))
     assert "assert " in script

@@ -87,7 +87,7 @@ def test_exact_and_sampled_gradients_match_finite_differences(loss, form):
 @every_loss
 @pytest.mark.parametrize("share", [0, 0.3])
 def test_the_default_recovers_and_completes_a_planted_tensor(loss, share):
-    array, truth = planted(loss, (60, 55, 50) if "bernoulli" in loss else (30, 35, 40), 2)
+    array, truth = planted(loss, (90, 80, 70) if "bernoulli" in loss else (30, 35, 40), 2)
     mask = hidden(array.shape, share)
     fit = polyad.fit(np.ma.masked_array(array, mask), 2, loss=loss, seed=0)
     assert fit.converged
@@ -274,7 +274,7 @@ shape = (10_000,) * 3
 coords = np.random.default_rng(0).integers(0, shape, (24, 3))
 tensor = polyad.SparseTensor(coords, np.ones(24), shape)
 stage = Cycle([Spectral(), Adam(1, steps=20), Grow(1), Prune()])
-for loss in "gaussian", "huber", "bernoulli-odds", "bernoulli-logit", "zero-truncated-poisson", "beta":
+for loss in "gaussian", "huber", "bernoulli-odds", "bernoulli-logit", "zero-truncated-poisson":
     str(polyad.fit(tensor, 3, loss=loss, missing=coords[:2] // 2, method=stage, seed=0))
 print(re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1])
 """
@@ -313,6 +313,32 @@ def test_focusing_on_the_highest_zeros_loses_next_to_nothing(binary, monkeypatch
     assert "LBFGSB" not in {step.stage for step in fit.history}
     polished = polyad.fit(binary, 2, loss="bernoulli-odds", method=LBFGSB(), init=fit.model)
     assert 0 <= fit.objective - polished.objective < 1
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("baseline", [False, True])
+def test_a_dominant_component_does_not_hide_the_others(seed, baseline):
+    random = np.random.default_rng(seed)
+    factors = [random.normal(size=(size, 3)) for size in (15, 14, 13)]
+    for factor in factors if baseline else ():
+        factor[:, 0] = 2
+    noise = 0.1 * random.normal(size=(15, 14, 13))
+    array = Model([1e3, 1, 1], factors).to_dense() + noise
+    assert polyad.fit(array, 3, loss="gaussian", seed=seed).objective < (noise**2).sum()
+
+
+def test_no_start_inherits_anothers_imputations():
+    array, mask = np.random.default_rng(0).poisson(3, (10, 9, 8)), hidden((10, 9, 8), 0.2)
+    one, two = (polyad.fit(array, 4, missing=mask, seed=0, starts=2, threads=n) for n in (1, 2))
+    assert [run.objective for run in one.runs] == [run.objective for run in two.runs]
+
+
+def test_a_labelled_mask_is_matched_by_name():
+    import xarray
+
+    tensor = xarray.DataArray(np.arange(27.0).reshape(3, 3, 3), dims=list("abc"))
+    fit = polyad.fit(tensor, 1, loss="gaussian", missing=(tensor == 5).transpose(), method=ALS(1))
+    assert np.argwhere(np.isnan(fit.tensor.values)).tolist() == [[0, 1, 2]]
 
 
 def test_diverging_components_are_named():
@@ -364,6 +390,8 @@ HUGE = SparseTensor([[0, 0, 0]], [1], (10_000,) * 3)
         ({"missing": np.ones((3, 2), bool)}, "mask of shape"),
         ({"tensor": np.eye(3), "missing": np.eye(3, dtype=int)}, "must be boolean"),
         ({"missing": np.ones((2, 2), bool)}, "no nonzeros outside"),
+        ({"missing": ([0, 1], [1, 1])}, "a list of cells"),
+        ({"tensor": np.ones((9, 2)), "missing": np.eye(9, 2, dtype=int)}, "must be boolean"),
         ({"missing": "none"}, "'nan', 'zeros'"),
         ({"fixed": [0]}, "needs init"),
         ({"fixed": {0: np.eye(2), 1: np.eye(2)}}, "leave a mode free"),

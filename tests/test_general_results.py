@@ -36,7 +36,7 @@ def test_the_rank_of_a_sparse_tensor_is_chosen(size, loss):
 @lenient
 @pytest.mark.parametrize("loss", ["gaussian", "gamma"])
 def test_a_spare_component_is_not_trusted(loss):
-    array, truth = planted(loss, (16, 18, 20), 2)
+    array, _ = planted(loss, (16, 18, 20), 2)
     table = polyad.fit(array, 3, loss=loss, seed=0).trust()
     assert (table["verdict"] == "do not trust").sum() == 1
     assert set(polyad.fit(array, 2, loss=loss, seed=0).trust()["verdict"]) == {"trust"}
@@ -114,14 +114,18 @@ def test_the_command_line_mirrors_the_library(run):
     terms = {"loss": "gaussian", "missing": mask, "nonnegative": True, "ridge": 0.5}
     fit = polyad.fit(array, 2, **terms, method=polyad.ALS(30), seed=0)
     options = "-r 2 --loss gaussian --nonnegative --ridge 0.5 --method als --iterations 30 --seed 0"
-    for source in "x.npy --missing mask.npy", "nan.npy -o m.npz":
+    for source in "x.npy --missing mask.npy", "nan.npy --missing nan -o m.npz":
         assert run(f"fit {source} {options}") == (0, f"{fit}\n", "")
     assert (
         run("fit x.npy -r 2 --loss gamma --method hybrid --init m.npz --fixed 1 -o n.npz")[0] == 0
     )
     np.testing.assert_allclose(polyad.read_model("n.npz").factors[1], fit.model.factors[1])
-    assert "Rank 2: no higher" in run("rank nan.npy --loss gamma --highest 3 --seed 0")[1]
+    assert (
+        "Rank 2: no higher"
+        in run("rank nan.npy --missing nan --loss gamma --highest 3 --seed 0")[1]
+    )
     assert "huber:0.5 loss" in run("fit t.csv --modes who what --value n -r 1 --loss huber:0.5")[1]
+    assert "--missing nan" in run("fit nan.npy -r 2 --loss gamma")[2]
     status, _, errors = run("fit x.npy -r 2 --loss gamma --method mu")
     assert (status, "These stages can" in errors) == (2, True)
     assert run("fit x.npy -r 2 --missing mask.npy -o mask.npy")[0] == 2

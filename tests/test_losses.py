@@ -77,6 +77,7 @@ FUNCTIONS = {
     "expm1": lambda x, m: np.expm1(m),
     "powers": lambda x, m: abs(m) ** 0.3 + abs(m) ** -1.5 + np.square(m) + m**0 + np.reciprocal(m),
     "comparisons": lambda x, m: (m <= x) * 1.0 + 2 * (m >= x) + 4 * (m != x) + 8 * (m > x),
+    "truths": lambda x, m: (m > 0) + (m > 1) + (m != 2) * (x > 0) + 1,
     "logic": lambda x, m: np.where(~(m > 0) & (x < 2) | (m == 1), x, -m),
     "others": lambda x, m: np.sign(m) + np.tanh(m) + special.expit(m) + np.logaddexp(x, m),
 }
@@ -118,6 +119,33 @@ def test_a_users_own_loss_fits_as_the_named_one_does(functions, tmp_path):
     assert polyad.load(tmp_path / "m.npz").predict([[1, 2, 3]]) == own.predict([[1, 2, 3]])
     with pytest.raises(ValueError, match="give it again"):
         polyad.load(tmp_path / "m.npz", array)
+
+
+@pytest.mark.parametrize(
+    ("array", "value", "derivative", "least"),
+    [
+        (
+            np.eye(6)[:, :5] == 0,
+            lambda x, m: -x * np.log(m) - (1 - x) * np.log(1 - m),
+            lambda x, m: (m - x) / m / (1 - m),
+            13.6,
+        ),
+        (
+            np.full((4, 3), 1000),
+            lambda x, m: np.exp(m) - x * m,
+            lambda x, m: np.exp(m) - x,
+            12_000 * (1 - math.log(1000)) + 1e-3,
+        ),
+        (
+            np.full((4, 3), 1000),
+            lambda x, m: np.log(np.cosh(m - x)),
+            lambda x, m: np.tanh(m - x),
+            1e-6,
+        ),
+    ],
+)
+def test_a_loss_that_is_finite_only_in_places_is_fitted(array, value, derivative, least):
+    assert polyad.fit(array, 1, loss=(value, derivative), seed=0).objective < least
 
 
 def test_the_default_search_serves_a_signed_loss_of_ones_own():

@@ -129,7 +129,7 @@ def fit(
     rank = selection.rank if selection else rank
 
     began = time.perf_counter()
-    problem = tuned(problem, rank, seed, threads)
+    problem = tuned(problem, rank, seed, threads, began + limit / 2)
     control = Control(deadline=began + limit)
     control.on_step = callback or control.on_step
     plan: dict[str, Any] = {"init": init, "starts": starts, "budget": budget, "prior": prior}

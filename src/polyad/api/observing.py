@@ -33,6 +33,13 @@ def observe(tensor: Any, missing: Any, loss: Loss) -> Observations:
     if word is not None:
         checks.one_of("missing, if it is a word,", word, ("nan", "zeros"))
         missing = None
+    if hasattr(missing, "dims") and hasattr(tensor, "dims"):  # xarray matches by name.
+        missing = (
+            missing.broadcast_like(tensor)
+            .transpose(*tensor.dims)
+            .reindex_like(tensor, fill_value=False)
+            .values
+        )
     only_nonzeros = word == "zeros" or loss.ignores_zeros
     needs_sparse = type(loss) is Poisson and not only_nonzeros
     if (dense := foreign_array(tensor)) is None:
@@ -97,9 +104,13 @@ def _cells(missing: Any, shape: tuple[int, ...]) -> Cells:
         missing = missing.coords
     elif isinstance(missing, tuple) and all(isinstance(each, np.ndarray) for each in missing):
         missing = np.transpose(missing)  # As np.nonzero gives them.
+    elif isinstance(missing, tuple) and list(np.shape(missing)) == [len(shape)] * 2:
+        raise ValueError("missing may hold cells or each mode's indices: give a list of cells")
     elif _is_mask(checks.real_array("missing", missing)):
         missing = np.argwhere(_mask(missing, shape))
-    if np.shape(missing) == shape and shape[1:] != (2,):
+    # Only a matrix with two columns has the shape of a list of its cells, and only four are 0 or 1.
+    is_binary = np.shape(missing) == shape and np.isin(missing, (0, 1)).all()
+    if np.shape(missing) == shape and (shape[1:] != (2,) or (is_binary and shape[0] > 4)):
         raise TypeError("as a mask, missing must be boolean, and True at the missing cells")
     try:
         coords = checked_coords(missing, shape)

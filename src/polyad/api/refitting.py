@@ -1,5 +1,7 @@
 """Fits that the library makes for its own purposes."""
 
+import math
+import time
 from dataclasses import astuple, replace
 from typing import Any
 
@@ -25,18 +27,21 @@ def refit(
     rank: int,
     random: np.random.Generator,
     threads: int | None = None,
+    deadline: float = math.inf,
     **options: Any,
 ) -> Model:
     """One run. An interrupted one must not pass for a result."""
     problem = data if isinstance(data, Problem) else Problem(Observations(data))
-    control, seed = Control(), int(random.integers(2**32))
+    control, seed = Control(deadline), int(random.integers(2**32))
     runs = run_starts(problem, rank, seed, checks.threads(threads), control, starts=1, **options)
     if control.interrupted.is_set():
         raise KeyboardInterrupt
     return runs[0].model
 
 
-def tuned(problem: Problem, rank: int, seed: int, threads: int) -> Problem:
+def tuned(
+    problem: Problem, rank: int, seed: int, threads: int, deadline: float = math.inf
+) -> Problem:
     """The problem with its loss's parameter, if none was given, estimated by brief fits."""
     if problem.loss.is_tuned:
         return problem
@@ -46,7 +51,9 @@ def tuned(problem: Problem, rank: int, seed: int, threads: int) -> Problem:
     is_large = problem.zeros_exceed(ALWAYS_EXACT_CELLS)
     pilot = Spectral() if is_large else Cycle([Spectral(), LBFGSB(_PILOT_STEPS)])
     for _ in range(1 if is_large else _PILOTS):
-        model, before = refit(problem, rank, random, threads, method=pilot), problem.loss
+        model, before = refit(problem, rank, random, threads, deadline, method=pilot), problem.loss
+        if time.perf_counter() > deadline:
+            break
         problem = replace(problem, loss=before.tuned(values, before.mean(model.values_at(cells))))
         if 1 / _SETTLED < astuple(problem.loss)[0] / astuple(before)[0] < _SETTLED:
             break

@@ -135,7 +135,7 @@ class Fit:
     @property
     def empty_components(self) -> tuple[int, ...]:
         """The components left with no weight: the data did not need them."""
-        return tuple(np.flatnonzero(self.model.weights < self.terms.empty_weight).tolist())
+        return self.terms.empty
 
     @property
     def diverging_components(self) -> tuple[int, ...]:

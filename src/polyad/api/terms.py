@@ -26,23 +26,25 @@ class Terms:
     unseen: int  # slices with no observed cell
     is_poisson: bool  # and so able to score new counts
     event: float  # the size of one event, for smoothing
-    empty_weight: float  # a component that weighs less explains nothing
+    empty: tuple[int, ...]  # components that explain nothing
     scale: float  # of differences in the objective; 0 where they are nats
     least_squares_fit: float | None
     diverging: tuple[int, ...]
 
     def __post_init__(self) -> None:
-        for name in "fixed", "diverging":  # JSON has only lists.
+        for name in "fixed", "empty", "diverging":  # JSON has only lists.
             object.__setattr__(self, name, tuple(getattr(self, name)))
         self.mean(0.0)
 
     @classmethod
     def of(cls, problem: Problem, best: Run) -> Self:
         data, model = problem.data, best.model
-        least, empty = 1.0, _EMPTY_SHARE * float(model.weights.max())
+        least, is_empty = 1.0, model.weights <= _EMPTY_SHARE * model.weights.max()
+        if is_empty.any():  # A component on few cells may matter, however light it is.
+            is_empty &= model.peaks <= _EMPTY_SHARE * model.peaks.max()
         if problem.loss.name == "poisson":
             least = float(data.values.min(where=data.values > 0, initial=np.inf))
-            empty = _EMPTY_COUNT * least
+            is_empty = model.weights < _EMPTY_COUNT * least
         closeness = None
         if problem.is_least_squares:
             residual = max(0.0, best.objective - problem.penalty(model))
@@ -56,10 +58,10 @@ class Terms:
             unseen=sum(int(data.unseen[axis].sum()) for axis in problem.free),
             is_poisson=problem.is_poisson,
             event=min(least, 1.0),
-            empty_weight=max(empty, 1e-300),
+            empty=tuple(np.flatnonzero(is_empty).tolist()),
             scale=0.0 if problem.is_poisson else problem.scale(best.objective),
             least_squares_fit=closeness,
-            diverging=diverging(model, problem),
+            diverging=diverging(model, problem, best.converged),
         )
 
     def mean(self, values: Values) -> Values:

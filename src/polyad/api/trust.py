@@ -44,7 +44,7 @@ def component_trust(
         {
             "component": np.arange(model.rank),
             "events" if problem.loss.name == "poisson" else "weight": model.weights,
-            "share": model.weights / model.weights.sum(),
+            "share": model.shares,
             "searches": np.mean([recurrence(model, other) for other in others], axis=0),
             "resamples": np.mean(resampled, axis=0),
             "evidence": np.median(needed, axis=0) if needed else np.nan,

@@ -4,11 +4,14 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+import numpy as np
 from cyclopts import Parameter
 
 import polyad
+from polyad.cli.loss_options import Objective
 from polyad.io.files import ending
 from polyad.io.reading import read_dense
+from polyad.losses import Poisson, as_loss
 
 Names = Annotated[list[str] | None, Parameter(consume_multiple=True)]
 
@@ -56,19 +59,18 @@ class Data:
     timezone: str | None = None
     index_base: int | None = None
 
-    def read(self, files: list[Path], as_array: bool = False) -> Any:
-        """With `as_array`, a .npy file stays dense, and NaN in it is a missing cell."""
+    def read(self, files: list[Path], objective: Objective) -> Any:
         options = {name: value for name, value in asdict(self).items() if value is not None}
         for name in "modes", "shared", "require":
             if len(options.get(name, [])) == 1:
                 options[name] = [each.strip() for each in options[name][0].split(",")]
-        if (
-            as_array
-            and len(files) == 1
-            and ending(files[0]) == ".npy"
-            and set(options) <= {"modes"}
-        ):
-            return polyad.DenseTensor(read_dense(files[0])[0], options.get("modes"))
+        is_array = len(files) == 1 and ending(files[0]) == ".npy" and set(options) <= {"modes"}
+        # Plain counts are better read as a list of nonzeros.
+        if is_array and (objective.missing or type(as_loss(objective.loss)) is not Poisson):
+            tensor = polyad.DenseTensor(read_dense(files[0])[0], options.get("modes"))
+            if not objective.missing and np.isnan(tensor.values).any():
+                raise ValueError(f"{files[0]} holds NaN; --missing nan leaves such cells out")
+            return tensor
         return polyad.read(files, **options)
 
 

@@ -14,6 +14,7 @@ from polyad.cli.loss_options import POISSON, Objective
 from polyad.cli.show import print_text
 from polyad.cp.stage import Stage
 from polyad.io.files import check_output
+from polyad.losses import Poisson, as_loss
 
 Method = Literal["search", "mu", "pdnr", "pqnr", "als", "lbfgsb", "adam", "hybrid"]
 _SOLVERS: dict[str, Callable[..., Stage]] = {
@@ -108,7 +109,7 @@ def fit(
     for path in outputs:
         check_output(path, *files, *objective.files)
     result = polyad.fit(
-        data.read(files, objective.takes_arrays),
+        data.read(files, objective),
         rank,
         **objective.arguments(),
         fixed=fixed and [int(mode) if mode.isdecimal() else mode for mode in fixed],
@@ -155,7 +156,7 @@ def _stage(
         return None
     if method == "adam":
         return polyad.Adam() if epochs is None else polyad.Adam(epochs)
-    is_poisson = objective.loss == "poisson" and not objective.ridge
+    is_poisson = type(as_loss(objective.loss)) is Poisson and not objective.ridge
     solver = _SOLVERS.get(method, polyad.MU if is_poisson else polyad.LBFGSB)
     cooling: Stage = solver() if iterations is None else solver(iterations)
     if method != "hybrid":

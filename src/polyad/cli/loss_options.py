@@ -20,7 +20,7 @@ class Objective:
         poisson, poisson-log, zero-truncated-poisson, negative-binomial[:SHAPE], bernoulli-odds,
         bernoulli-logit, gaussian, huber[:THRESHOLD], gamma, rayleigh or beta[:BETA].
     missing
-        The cells to leave out, besides NaN: zeros, or a .npy file with their mask or coordinates.
+        The cells to leave out: nan, zeros, or a .npy file with their mask or coordinates.
     nonnegative
         Keep the factors nonnegative, under a loss that does not need it.
     ridge
@@ -36,11 +36,6 @@ class Objective:
     def files(self) -> list[Path]:
         is_file = self.missing is not None and self.missing.lower().endswith(".npy")
         return [Path(str(self.missing))] if is_file else []
-
-    @property
-    def takes_arrays(self) -> bool:
-        """Plain counts are better read as a list of nonzeros."""
-        return self.loss != "poisson" or self.missing is not None
 
     def arguments(self) -> dict[str, Any]:
         missing = read_dense(self.files[0])[0] if self.files else self.missing

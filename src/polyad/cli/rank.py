@@ -36,7 +36,7 @@ def rank(
     ranks = None
     if highest is not None:
         ranks = range(1, 1 + checks.whole_number("highest", highest, 1, checks.MAX_RANK))
-    tensor = data.read(files, objective.takes_arrays)
+    tensor = data.read(files, objective)
     selection = polyad.select_rank(
         tensor, ranks, **objective.arguments(), seed=seed, threads=threads
     )

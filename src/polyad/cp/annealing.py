@@ -12,6 +12,7 @@ from polyad.cp.focus import Focus
 from polyad.cp.lbfgsb import LBFGSB
 from polyad.cp.merging import Prune
 from polyad.cp.population import Population
+from polyad.cp.reshaping import dropped, twin
 from polyad.cp.spectral import Spectral
 from polyad.cp.stage import Context, Moves, Stage
 from polyad.cp.structure import Grow, Pool, Shake
@@ -25,7 +26,7 @@ _HIGHEST_ALS_RANK = 6
 _PATIENCE, _MOST_CYCLES = 3, 12
 #: Larger problems get fewer cycles and searches.
 CHEAP_CELLS = 500_000
-_GAIN = 1e-5
+_GAIN, _TWINS = 1e-5, 0.8
 # Adam's rate, in typical factor entries.
 _HEAT, _COLD = 0.1, 0.003
 _SETTLING, _COOLING = (25, 1e-3), (200, 1e-4)
@@ -65,13 +66,21 @@ def anneal(
     best = (yield from population.run(start, *[Spectral()] * spectral, cooling(*_COOLING))).iterate
     changes = [[Pool(each), cooling(*_SETTLING), Prune()] for each in partners if not problem.fixed]
     pace = min(1, (CHEAP_CELLS / cost_in_cells(problem)) ** 0.5)
-    failures = -len(changes)
+    failures, renewed = -len(changes), None
     for cycle in range(len(changes) + max(2, round(_MOST_CYCLES * effort * pace))):
-        stages = changes.pop() if changes else change(cycle)
-        reached = (yield from population.run(best, *stages, cooling(*_COOLING))).iterate
+        factors = balanced(best.model(), problem)
+        component, likeness = twin(factors)
+        if likeness > _TWINS and not problem.fixed and best is not renewed:
+            # Twins share one large component, and would take ages to part.
+            parent = context.engine.evaluate(dropped(factors, component, problem))
+            stages, renewed = [cooling(*_SETTLING), Grow(1)], best
+        else:
+            stages, parent = changes.pop() if changes else change(cycle), best
+        reached = (yield from population.run(parent, *stages, cooling(*_COOLING))).iterate
         gain = best.at_worst - reached.at_worst
-        best = reached if gain > 0 else best
         has_gained = gain > _GAIN * problem.scale(best.objective) + best.error
+        if gain > 0:
+            best, renewed = reached, reached if renewed is best and not has_gained else None
         failures = min(failures, 0) if has_gained else failures + 1
         if failures >= _PATIENCE * effort:
             break

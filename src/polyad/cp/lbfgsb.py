@@ -96,6 +96,11 @@ class _Descent:
         self._memory = Memory(memory, len(entries), 1 / len(problem.free))
         with np.errstate(all="ignore"):
             self._point = self._evaluate(entries)
+            if self._point.objective == math.inf:
+                # A user's loss may overflow or be undefined here. Try the same model, but smaller.
+                shares = 2.0 ** (-np.arange(1, 40) / len(problem.free))
+                smaller = (self._evaluate(share * entries) for share in shares)
+                self._point = min(smaller, key=lambda point: point.objective)
         if self._point.objective == math.inf:
             raise ValueError(f"the {problem.loss.name} loss is not finite at the start")
         self._steps = self._next_refresh = 0

@@ -12,7 +12,7 @@ from polyad.tensor.observations import Doubles
 _NEW_SHARE = 0.05
 # Least squares only ranks the components to drop; the loss itself chooses among the first few.
 _CANDIDATES = 3
-_DAMPING = 1e-6
+_DAMPING = 1e-10
 
 
 def joined(first: Model, second: Model, shares: tuple[float, float]) -> Model:
@@ -43,6 +43,15 @@ def pruned(model: Model, context: Context) -> Model:
         options = [dropped(factors, r, engine.problem) for r in cheapest]
         model = min(options, key=lambda option: engine.evaluate(option).objective)
     return model
+
+
+def twin(factors: Factors) -> tuple[int, float]:
+    """The lighter of the two components most alike, and the size of their cosines' product."""
+    gram = np.prod([factor @ factor.T for factor in factors], axis=0)
+    lengths = np.sqrt(np.maximum(gram.diagonal(), 1e-300))
+    alike = np.triu(abs(gram) / lengths / lengths[:, None], 1)
+    pair = np.unravel_index(np.argmax(alike), alike.shape)
+    return int(min(pair, key=lengths.__getitem__)), float(alike.max())
 
 
 def _inverse_grams(factors: Factors) -> Factors:

@@ -49,12 +49,18 @@ def subspace_start(start: Iterate, rank: int, context: Context) -> Moves:
 
 
 def _in_subspaces(model: Model, context: Context) -> Model:
-    """Each column becomes a random mixture of its mode's leading singular vectors."""
+    """Columns become each mode's leading singular vectors, those of like weight mixed at random.
+
+    Mixing a dominant one into the others would make them all its copies.
+    """
     problem, factors = context.engine.problem, list(model.factors)
     for axis, vectors in enumerate(context.engine.passes.singular_vectors(model.rank)):
         if axis not in problem.fixed:
-            lengths = np.sqrt(np.linalg.norm(vectors, axis=1))
-            mixing = context.random.standard_normal((len(vectors), model.rank))
-            mixed = vectors.T @ (mixing / np.maximum(lengths, 1e-150)[:, None])
+            sizes = np.maximum(np.linalg.norm(vectors, axis=1), 1e-150)[:, None]
+            wanted = np.resize(sizes, model.rank)
+            likeness = np.minimum(sizes / wanted, wanted / sizes)
+            mixed = (vectors / sizes).T @ (
+                likeness * context.random.standard_normal(likeness.shape)
+            )
             factors[axis] = abs(mixed) if problem.nonnegative else mixed
     return Model(model.weights, problem.normalised((model.weights, factors)).factors, model.modes)

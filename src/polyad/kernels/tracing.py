@@ -30,6 +30,7 @@ class Op(IntEnum):
     EXPM1 = auto()
 
 
+_KEEPING_TRUTH = {Op.MULTIPLY, Op.MAXIMUM, Op.MINIMUM, Op.WHERE, Op.ABSOLUTE}
 #: The numbers in a step: its operation, and the registers of its result and of three operands.
 STEP = 5
 
@@ -50,6 +51,7 @@ class _Tape:
     def __init__(self) -> None:
         self.initial = [0.0, 0.0]
         self.steps: list[int] = []
+        self._truths: set[int] = set()
         self._known: dict[object, int] = {}
 
     def register(self, value: Any) -> int:
@@ -61,7 +63,11 @@ class _Tape:
 
     def record(self, op: Op, *operands: Any) -> "_Symbol":
         registers = (*map(self.register, operands), 0, 0)[:3]
+        are_truths = self._truths.issuperset(registers[op == Op.WHERE : len(operands)])
+        op = Op.MAXIMUM if op == Op.ADD and are_truths else op  # As NumPy adds booleans.
         result, is_new = self._new((op, registers), 0.0)
+        if op in {Op.LESS, Op.EQUAL} or (are_truths and op in _KEEPING_TRUTH):
+            self._truths.add(result)
         if is_new:
             self.steps += [op, result, *registers]
         return _Symbol(self, result)
@@ -101,11 +107,11 @@ _DERIVED: dict[str, Callable[..., Any]] = {
     "greater": lambda a, b: np.less(b, a),
     "less_equal": lambda a, b: (a < b) + (a == b),
     "greater_equal": lambda a, b: (a > b) + (a == b),
-    "not_equal": lambda a, b: 1 - (a == b),
+    "not_equal": lambda a, b: (a == b) == 0,
     "bitwise_and": np.minimum,
     "bitwise_or": np.maximum,
-    "invert": lambda a: 1 - a,
-    "sign": lambda a: (a > 0) - (a < 0),
+    "invert": lambda a: a == 0,
+    "sign": lambda a: 1.0 * (a > 0) - (a < 0),
     "clip": lambda a, low, high: np.minimum(np.maximum(a, low), high),
     "logaddexp": lambda a, b: np.maximum(a, b) + np.log1p(np.exp(-abs(a - b))),
     "expit": lambda a: 1 / (1 + np.exp(-a)),

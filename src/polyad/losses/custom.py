@@ -58,7 +58,8 @@ class Custom(Loss):
     def accepted(self) -> Domain:
         def accepts(x: Values) -> Values:
             with np.errstate(all="ignore"):
-                return np.isfinite(self.value(x, np.full(np.shape(x), _PROBES[0])))
+                near, far = np.full(np.shape(x), _PROBES[0]), np.nan_to_num(x) + _PROBES[0]
+                return np.isfinite(self.value(x, near)) | np.isfinite(self.value(x, far))
 
         return Domain(accepts, "where the loss is not finite")
 

@@ -44,7 +44,7 @@ def components(model: Model, style: Style) -> list[dict[str, Any]]:
     return [
         {
             "weight": style.weight(weight),
-            "share": weight / model.weights.sum(),
+            "share": model.shares[number],
             "modes": [_column(mode, factor[:, number], style) for mode, factor in columns],
         }
         for number, weight in enumerate(model.weights)

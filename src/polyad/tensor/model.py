@@ -67,6 +67,16 @@ class Model:
     def shape(self) -> tuple[int, ...]:
         return tuple(len(factor) for factor in self.factors)
 
+    @property
+    def peaks(self) -> NDArray[np.float64]:
+        """The size of each component's largest value."""
+        return math.prod((abs(each).max(axis=0) for each in self.factors), start=abs(self.weights))
+
+    @property
+    def shares(self) -> NDArray[np.float64]:
+        """Each weight's part of their sum."""
+        return self.weights / (self.weights.sum() or 1)
+
     def __iter__(self) -> Iterator[Any]:
         return iter((self.weights, self.factors))
 

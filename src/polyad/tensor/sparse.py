@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from polyad import checks
 from polyad.tensor.mode import Mode, checked_coords, checked_shape, modes_for
 
-NAN_HINT = '; to fit an array without such cells, give missing="nan"'
+NAN_HINT = '; to fit an array without such cells, give missing="nan" or --missing nan'
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from polyad.engines.cpu.team import Team
 from polyad.engines.protocol import Iterate, Matrix
 from polyad.kernels import grouping, neighbours, pairs, tempered
 from polyad.kernels.packed import Doubles, Reals, aligned_copy, aligned_empty, aligned_zeros
-from polyad.kernels.streams import as_matrix, as_table, width_for
+from polyad.kernels.streams import Streams, as_matrix, as_table, width_for
 from polyad.kernels.vector import LANES
 
 # In nats per event: what single precision can tell apart.
@@ -25,8 +25,7 @@ class CpuCounting:
     def __init__(self, store: Store, team: Team) -> None:
         self._store, self._team = store, team
         self._streams, self._tensor = store.streams(), store.completed()
-        if len(store.problem.data.gaps):
-            self._streams = self._streams._replace(shares=aligned_copy(self._streams.shares))
+        self._has_gaps = len(store.problem.data.gaps) > 0
         self._spare_sums = aligned_zeros(0, np.float32)
         self.marginals: Matrix = self._streams.marginals[:, None]
         self.unit = float(self._tensor.values.mean())
@@ -43,13 +42,13 @@ class CpuCounting:
         self, counts: Matrix, powers: Doubles, momenta: Doubles, every: int
     ) -> Iterator[Matrix]:
         tables, products = self._tables(counts)
-        has_gaps = len(self._store.problem.data.gaps) > 0
 
         def run(first: int, last: int) -> None:
             schedule = powers[first:last], momenta[first:last]
+            streams = self._imputed(tables.counts, counts.shape[1])
             self._team.run(
                 lambda seat: tempered.run_passes(
-                    seat, self._streams, tables, products[seat.member], *schedule, first > 0
+                    seat, streams, tables, products[seat.member], *schedule, first > 0
                 )
             )
 
@@ -57,10 +56,8 @@ class CpuCounting:
             raise ValueError("each power needs a momentum")
         for first in range(0, len(powers), every):
             last = min(first + every, len(powers))
-            step = _PASSES_PER_IMPUTATION if has_gaps else every
+            step = _PASSES_PER_IMPUTATION if self._has_gaps else every
             for begin in range(first, last, step):
-                if has_gaps:
-                    self._impute(tables.counts, counts.shape[1])
                 run(begin, min(begin + step, last))
             yield as_matrix(tables.counts, counts.shape[1])
 
@@ -68,9 +65,10 @@ class CpuCounting:
         tables, products = self._tables(counts)
         rank, width = counts.shape[1], width_for(counts.shape[1])
         sums = aligned_zeros(self._streams.parts * width**2, np.float64)
+        streams = self._imputed(tables.counts, rank)
         self._team.run(
             lambda seat: pairs.mixing_entropies(
-                seat, self._streams, tables, products[seat.member], sums, events
+                seat, streams, tables, products[seat.member], sums, events
             )
         )
         total: Doubles = sums.reshape(-1, width, width).sum(axis=0)
@@ -111,12 +109,16 @@ class CpuCounting:
         cells = np.searchsorted(ends, np.sort(random.random(count)) * ends[-1])
         return np.asarray(tensor.coords[cells] + self._streams.first_rows[:-1], np.intp)
 
-    def _impute(self, counts: Reals, rank: int) -> None:
-        """Fill the missing cells with the model's own values, which makes EM exact."""
+    def _imputed(self, counts: Reals, rank: int) -> Streams:
+        """The data with the model's own values in its missing cells, which makes EM exact."""
+        if not self._has_gaps:
+            return self._streams
         model = objective.from_columns(self._store, counts, rank, width_for(rank), shares=True)
         values = objective.at_gaps(self._store, self._team, model)
         observed = max(1 - values.sum() / self._store.events, _LEAST_OBSERVED)
-        self._streams.shares[self._store.gap_slots()] = values / (observed * self.unit)
+        shares = aligned_copy(self._streams.shares)
+        shares[self._store.gap_slots()] = values / (observed * self.unit)
+        return self._streams._replace(shares=shares)
 
     def _table(self, matrix: Matrix) -> Reals:
         if len(matrix) != len(self.marginals):

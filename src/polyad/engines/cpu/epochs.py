@@ -92,6 +92,7 @@ class CpuAdam:
         values = store.problem.data.values
         largest = store.once("largest", lambda: max(values.max(), -values.min()))
         is_moderate = 1e-6 < largest < 1e7 and not 0 < settings.least_value < 1e-30 * largest
+        is_moderate &= max(abs(factor).max() for factor in model.factors) < 1e12
         dtype: DTypeLike = np.float32 if is_moderate else np.float64
 
         factors = [np.maximum(factor, settings.least_entry) for factor in model.factors]

@@ -5,12 +5,13 @@ import warnings
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 from polyad.analysis.matching import match_score
 from polyad.api.fitting import EmptyComponentWarning, fit
 from polyad.api.result import Fit
-from polyad.cp.adam import Adam
+from polyad.cp.adam import POISSON_RATE, Adam
 from polyad.cp.adaptive import Adaptive
 from polyad.cp.alternating import MU
 from polyad.cp.cycle import Cycle, observed
@@ -21,8 +22,11 @@ from polyad.experiments.hybrid.plan import Plan, small_tensor_of, tensor_of
 from polyad.tensor import Model
 from polyad.tensor.planted import Planted
 
+# The published rate, whatever the size of the tensor.
+_adam = partial(Adam, rate=POISSON_RATE)
+
 VALIDATION: dict[str, Stage] = {
-    "GCP-Adam": Adam(epochs=10_000),
+    "GCP-Adam": _adam(epochs=10_000),
     "CP-APR MU": MU(iterations=10_000),
 }
 HYBRID = "hybrid"
@@ -52,16 +56,16 @@ class Record(NamedTuple):
 def _work_methods(plan: Plan) -> dict[str, Stage]:
     tenth, half = plan.work // 10, plan.work // 2
     return {
-        f"2 cycles of (4, {half - 4})": Cycle([Adam(4), MU(half - 4)], 2),
-        f"10 cycles of (1, {tenth - 1})": Cycle([Adam(1), MU(tenth - 1)], 10),
+        f"2 cycles of (4, {half - 4})": Cycle([_adam(4), MU(half - 4)], 2),
+        f"10 cycles of (1, {tenth - 1})": Cycle([_adam(1), MU(tenth - 1)], 10),
         "adaptive cycles": Cycle(Adaptive(work=plan.work), _ENDLESS, keep="best"),
     }
 
 
 _TIMED_METHODS: dict[str, dict[str, Any]] = {
     "restarts of MU(100)": {"method": MU(100), "starts": _ENDLESS},
-    "restarts of the hybrid (4, 96)": {"method": Cycle([Adam(4), MU(96)]), "starts": _ENDLESS},
-    "cycles of (1, 24)": {"method": Cycle([Adam(1), MU(24)], _ENDLESS)},
+    "restarts of the hybrid (4, 96)": {"method": Cycle([_adam(4), MU(96)]), "starts": _ENDLESS},
+    "cycles of (1, 24)": {"method": Cycle([_adam(1), MU(24)], _ENDLESS)},
     "adaptive cycles": {"method": Cycle(Adaptive(), _ENDLESS, keep="best")},
     DEFAULT: {},
 }
@@ -162,7 +166,7 @@ class _Recorded(Stage):
 
 def _splits(plan: Plan, run: Callable[..., Fit]) -> Iterator[tuple[Model, float, float, int]]:
     """Every split (j, k) from one start. Adam runs once, and MU once from each distinct model."""
-    heating = _Recorded(Adam(plan.work))
+    heating = _Recorded(_adam(plan.work))
     run(method=heating)
     cooled_from = None
     for epochs in plan.splits:
