@@ -1,3 +1,4 @@
+import logging
 import os
 from pathlib import Path
 
@@ -5,6 +6,7 @@ import pytest
 
 import polyad
 from polyad.cli import main
+from polyad.engines.gpu import opened
 
 TABLE = "who,what,n\nann,x,30\nann,y,10\nbob,z,1200\n"
 
@@ -39,3 +41,22 @@ def run(tmp_path, monkeypatch, capsys):
         return end.value.code or 0, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture(scope="session")
+def client():
+    """Two real worker processes on loopback."""
+    distributed = pytest.importorskip("distributed")
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    quiet = {"scheduler_kwargs": {"dashboard": False}, "silence_logs": logging.CRITICAL}
+    with distributed.Client(n_workers=2, threads_per_worker=1, **loopback, **quiet) as made:
+        yield made
+
+
+@pytest.fixture(scope="session")
+def gpu():
+    """A real GPU, or Triton's interpreter if TRITON_INTERPRET=1."""
+    try:
+        return opened("cuda")
+    except ValueError as missing:
+        pytest.skip(str(missing))

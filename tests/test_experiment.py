@@ -63,7 +63,7 @@ def test_resumes_after_an_interruption(tmp_path, monkeypatch, capsys):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        run_experiment(PLAN, tmp_path, 2, interrupt)
+        run_experiment(PLAN, tmp_path, None, interrupt)
     journal = tmp_path / "runs.jsonl"
     before = journal.read_text()[:-20]  # As if killed while writing the sixth.
     journal.write_text(before)
@@ -79,10 +79,10 @@ def test_resumes_after_an_interruption(tmp_path, monkeypatch, capsys):
     assert (tmp_path / "match.png").read_bytes().startswith(b"\x89PNG")
 
     with pytest.raises(ValueError, match="seed 0, not 1"):
-        run_experiment(replace(PLAN, seed=1), tmp_path, 1)
+        run_experiment(replace(PLAN, seed=1), tmp_path, None)
 
 
 def test_leaves_a_folder_of_other_things_alone(tmp_path):
     (tmp_path / "tables.md").write_text("mine")
     with pytest.raises(ValueError, match="not empty"):
-        run_experiment(PLAN, tmp_path, 1)
+        run_experiment(PLAN, tmp_path, None)

@@ -181,7 +181,7 @@ def test_a_tail_follows_its_sample_and_ignores_outliers():
 def test_false_discovery_rates_match_scipy():
     chances = np.sort(np.random.default_rng(0).random(200) ** 3)
     np.testing.assert_allclose(
-        false_discovery_rates(chances), stats.false_discovery_control(chances)
+        false_discovery_rates(chances, len(chances)), stats.false_discovery_control(chances)
     )
 
 

@@ -22,10 +22,13 @@ from polyad.tensor.planted import planted
 
 if TYPE_CHECKING:
     from polyad import pca
+    from polyad.io.sharding import read_sharded
 else:
 
     def __getattr__(name: str) -> object:
-        """Loads `pca` on first use, so that fits of counts do not wait for it."""
+        """Loads these on first use, so that a plain fit does not wait for them."""
+        if name == "read_sharded":
+            return import_module("polyad.io.sharding").read_sharded
         if name != "pca":
             raise AttributeError(f"module 'polyad' has no attribute {name!r}")
         return import_module("polyad.pca")
@@ -55,6 +58,7 @@ __all__ = [
     "planted",
     "read",
     "read_model",
+    "read_sharded",
     "select_rank",
     "stages",
     "write",

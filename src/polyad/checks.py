@@ -3,6 +3,7 @@
 import math
 import numbers
 import os
+import re
 import secrets
 from collections.abc import Collection
 from typing import Any
@@ -91,3 +92,9 @@ def fits_in_memory(what: str, size: float) -> None:
         raise ValueError(
             f"{what} needs {size / 1e9:,.1f} GB of memory; this machine has {memory / 1e9:,.1f} GB"
         )
+
+
+def device(value: object) -> str:
+    if not isinstance(value, str) or not re.fullmatch(r"cpu|cuda(:[0-9]+)?", value):
+        raise ValueError(f"device must be 'cpu', 'cuda' or such as 'cuda:1', not {value!r}")
+    return value

@@ -25,7 +25,7 @@ _LEAST_BASELINE = 0.5
 _DENSE_SLICES = 20
 _SHORT_GAP = 7
 # Only the fullest cells can move a total.
-_FULLEST, _RESCALINGS = 1000, 20
+FULLEST, _RESCALINGS = 1000, 20
 
 
 class Scored(NamedTuple):
@@ -46,9 +46,10 @@ class Calibration(NamedTuple):
     slices: list[Tail]
 
     @classmethod
-    def of(cls, model: Model, held: SparseTensor, free: int | None) -> Self:
-        adapted = adapt(model, held, free)
-        _, observed, expected = _listed(adapted, held)
+    def of(
+        cls, model: Model, held: SparseTensor, free: int | None, observed: Reals, expected: Reals
+    ) -> Self:
+        """The counts are those of the `listed` cells of `held`, or of a sample of them."""
         surprises, is_more = surprise(observed, expected), observed > expected
         totals = map(held.marginal, range(held.order))
         slices = (surprise(t, _slice_volumes(model, a, t)) for a, t in enumerate(totals))
@@ -58,7 +59,7 @@ class Calibration(NamedTuple):
             rows = is_own if is_own.sum() >= _LEAST_CLASS else slice(None)
             fewer, more = (Tail.of((surprises * side)[rows]) for side in (~is_more, is_more))
             cells.append((fewer, more))
-        return cls(free, float(held.values.sum()), cells, list(map(Tail.of, slices)))
+        return cls(free, held.total, cells, list(map(Tail.of, slices)))
 
     @classmethod
     def from_json(cls, saved: Any) -> Self:
@@ -70,17 +71,21 @@ class Calibration(NamedTuple):
 def adapt(model: Model, new: SparseTensor, free: int | None) -> Model:
     if free is not None:
         return folded_in(model, new, free, robust=True)
-    fullest = np.argsort(new.values)[-_FULLEST:]
-    counts, shares = new.values[fullest], model.values_at(new.coords[fullest]) / model.weights.sum()
-    total = new.values.sum()
-    rest = total - counts.sum()
+    fullest = np.argsort(new.values)[-FULLEST:]
+    total = steady_total(model, new.coords[fullest], new.values[fullest], new.total)
+    return Model(model.shares * total, model.factors, model.modes)
+
+
+def steady_total(model: Model, fullest: Cells, counts: Reals, total: float) -> float:
+    """The events, less the bursts among the fullest cells."""
+    shares, rest = model.values_at(fullest) / model.weights.sum(), total - counts.sum()
     for _ in range(_RESCALINGS):
         total = rest + without_bursts(counts, total * shares).sum()
-    return Model(model.weights * total / model.weights.sum(), model.factors, model.modes)
+    return total
 
 
 def score_cells(adapted: Model, new: SparseTensor, calibration: Calibration) -> Scored:
-    cells, observed, expected = _listed(adapted, new)
+    cells, observed, expected = listed(adapted, new)
     surprises, is_more = surprise(observed, expected), observed > expected
     if calibration.free is None and new.nnz and calibration.volume:
         # In a smaller sample every event is less expected, but no rarer.
@@ -137,7 +142,7 @@ def _classes(expected: Reals) -> NDArray[np.int8]:
     return classes
 
 
-def _listed(model: Model, new: SparseTensor) -> tuple[Cells, Reals, Reals]:
+def listed(model: Model, new: SparseTensor) -> tuple[Cells, Reals, Reals]:
     # At most total / least cells can expect `least`. Huge counts, such as bytes, need that bound.
     least = max(_LEAST_MISSED, model.weights.sum() / (_MISSED_PER_CELL * new.nnz + _SPARE_MISSED))
     missed = empty_cells_above(model, new.coords, least)

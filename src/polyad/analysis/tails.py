@@ -47,7 +47,7 @@ class Tail(NamedTuple):
         return np.maximum(logs, -surprises)
 
 
-def false_discovery_rates(ascending: Reals) -> Reals:
-    """Benjamini and Hochberg's (1995) q-values of sorted p-values."""
-    rates = ascending * len(ascending) / np.arange(1, len(ascending) + 1)
+def false_discovery_rates(ascending: Reals, count: int) -> Reals:
+    """Benjamini and Hochberg's (1995) q-values of the lowest of `count` p-values, sorted."""
+    rates = ascending * count / np.arange(1, len(ascending) + 1)
     return np.minimum.accumulate(rates[::-1])[::-1]

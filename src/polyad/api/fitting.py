@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any, Literal
 
 from polyad import checks
+from polyad.api.placement import Placement
 from polyad.api.problems import checked_init, fixed_factors, problem_of
 from polyad.api.ranks import rank_for
 from polyad.api.refitting import tuned
@@ -17,6 +18,7 @@ from polyad.api.running import run_starts
 from polyad.api.terms import Terms
 from polyad.cp.driver import Control, Step
 from polyad.cp.stage import Stage
+from polyad.io.files import PathLike
 from polyad.report.progress import progress_bar
 from polyad.tensor import Model
 from polyad.tensor.sparse import Reading
@@ -44,6 +46,9 @@ def fit(
     starts: int | None = None,
     seed: int | None = None,
     threads: int | None = None,
+    executor: Any = None,
+    device: str = "cpu",
+    checkpoint: PathLike | None = None,
     time_limit: float | None = None,
     budget: float | None = None,
     prior: float = 0.0,
@@ -82,7 +87,13 @@ def fit(
     seed
         The same seed gives the same bits, on any number of threads.
     threads
-        By default, every core that this process may use.
+        By default, every core that this process may use; on an executor, one for each start.
+    executor
+        A `concurrent.futures.Executor` or a Dask client to run the starts on.
+    device
+        ``"cuda"`` keeps the counts on a GPU.
+    checkpoint
+        A folder to record the fit in. The same call resumes from it, to the same result.
     time_limit
         Seconds after which the best model so far is returned, converged or not.
     budget
@@ -112,7 +123,6 @@ def fit(
                 "budget is for the default search; a method takes starts and time_limit"
             )
     starts = None if starts is None else checks.whole_number("starts", starts, 1)
-    seed, threads = checks.seed(seed), checks.threads(threads)
     limit = (
         math.inf if time_limit is None else checks.real_number("time_limit", time_limit, "[0, inf]")
     )
@@ -125,17 +135,31 @@ def fit(
         raise ValueError("prior needs the poisson loss, with no ridge or fixed factor")
     if method:
         method.check(problem)
-    selection = rank_for(problem, None, seed, threads) if is_auto else None
+    placement = Placement.of(problem, threads, device, executor)
+    given_seed, seed, folder = seed, checks.seed(seed), None
+    if checkpoint is not None:
+        from polyad.api.checkpointing import claim
+
+        if budget is not None:
+            raise ValueError(
+                "a fit with a budget depends on the clock, so no checkpoint repeats it"
+            )
+        terms = {"rank": "auto" if is_auto else rank, "starts": starts, "device": device}
+        folder, seed = claim(
+            checkpoint, problem, method, init, None if given_seed is None else seed, terms
+        )
+    selection = rank_for(problem, None, seed, placement) if is_auto else None
     rank = selection.rank if selection else rank
 
     began = time.perf_counter()
-    problem = tuned(problem, rank, seed, threads, began + limit / 2)
+    problem = tuned(problem, rank, seed, placement, began + limit / 2)
+    placement = replace(placement, checkpoint=folder)
     control = Control(deadline=began + limit)
     control.on_step = callback or control.on_step
     plan: dict[str, Any] = {"init": init, "starts": starts, "budget": budget, "prior": prior}
     shown = (starts or 1, method.most_moves) if method else (None, None)
     with progress_bar(control, *shown) if progress else contextlib.nullcontext():
-        runs = run_starts(problem, rank, seed, threads, control, method=method, **plan)
+        runs = run_starts(problem, rank, seed, placement, control, method=method, **plan)
     result = Fit(
         runs=tuple(runs),
         method="default" if method is None else repr(method),

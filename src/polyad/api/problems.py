@@ -8,8 +8,9 @@ import numpy as np
 from polyad import checks
 from polyad.api.observing import observe
 from polyad.engines import Problem
-from polyad.losses import Custom, Loss, as_loss
+from polyad.losses import Custom, Loss, Poisson, as_loss
 from polyad.tensor import Mode, Model, Observations
+from polyad.tensor.elsewhere import ShardedTensor
 from polyad.tensor.mode import axis_of
 from polyad.tensor.observations import Doubles
 
@@ -28,6 +29,12 @@ def problem_of(
     bounded = chosen.nonnegative if nonnegative is None else checks.flag("nonnegative", nonnegative)
     if chosen.nonnegative and not bounded:
         raise ValueError(f"the {chosen.name} loss is defined only for a nonnegative model")
+    if isinstance(tensor, ShardedTensor):  # Its counts were checked as they were read.
+        if type(chosen) is not Poisson or missing is not None or ridge:
+            raise ValueError(
+                "a sharded tensor takes only the poisson loss, with no missing cells or ridge"
+            )
+        return Problem(Observations(tensor))
     data = observe(tensor, missing, chosen)
     if not data.squares and not data.values.any():
         where = " outside its missing cells" if data.missing else ""

@@ -1,7 +1,8 @@
 """`select_rank`: the rank whose models best predict data that they have not seen."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from contextlib import closing
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -9,10 +10,13 @@ import numpy as np
 from polyad import checks
 from polyad.analysis.holdout import mean_and_error
 from polyad.analysis.matching import match_score
-from polyad.api.holding_out import events_of, two_splits
+from polyad.analysis.tails import Reals
+from polyad.api.holding_out import CellSplit, EventSplit, events_of, two_splits
+from polyad.api.placement import Placement
 from polyad.api.problems import problem_of
 from polyad.api.refitting import refit, tuned
 from polyad.engines import Problem
+from polyad.executors import in_order
 from polyad.progress import counting
 from polyad.report.text import markdown_table
 
@@ -22,6 +26,8 @@ if TYPE_CHECKING:
 
 _USUAL_RANKS = *range(1, 13), 14, 16, 20, 25, 30
 _PARTS = 5
+# An executor tries this many ranks at once, though the search may end before the last of them.
+_AHEAD = 8
 # One parameter of the loss serves all ranks, so that their losses compare.
 _TUNING_RANK = 6
 # A higher rank must gain this many standard errors. The usual search ends after this many do not.
@@ -106,6 +112,8 @@ def select_rank(
     ridge: float = 0.0,
     seed: int | None = None,
     threads: int | None = None,
+    executor: Any = None,
+    device: str = "cpu",
 ) -> RankSelection:
     """Choose a rank by splitting the events of Poisson counts, or the cells of other data.
 
@@ -115,43 +123,58 @@ def select_rank(
 
     Parameters
     ----------
-    tensor, loss, missing, nonnegative, ridge
+    tensor, loss, missing, nonnegative, ridge, threads, device
         As for `fit`. Poisson counts must be whole.
     ranks
         The ranks to try. By default 1 to 30, until three in a row bring nothing.
+    executor
+        A `concurrent.futures.Executor` or a Dask client to fit several ranks at once on.
     """
     problem = problem_of(tensor, loss, missing, nonnegative, ridge)
-    return rank_for(problem, ranks, checks.seed(seed), checks.threads(threads))
+    return rank_for(
+        problem, ranks, checks.seed(seed), Placement.of(problem, threads, device, executor)
+    )
 
 
 def rank_for(
-    problem: Problem, ranks: Iterable[int] | None, seed: int, threads: int
+    problem: Problem, ranks: Iterable[int] | None, seed: int, placement: Placement
 ) -> RankSelection:
     candidates = _checked_ranks(_USUAL_RANKS if ranks is None else ranks)
     counts = events_of(problem)
     if counts and ((counts.values % 1).any() or problem.data.total < _LEAST_EVENTS):
         raise ValueError(f"choosing a rank needs whole counts, of {_LEAST_EVENTS} events or more")
-    problem = tuned(problem, _TUNING_RANK, seed, threads)
+    problem = tuned(problem, _TUNING_RANK, seed, placement)
     splits = two_splits(problem, _PARTS, np.random.default_rng(seed))
     weights = np.concatenate([split.counts for split in splits])
     least_gain = 1e-6 if counts else 1e-9 * problem.spread / problem.data.count
 
     trials: list[Trial] = []
     chosen, best = 0, None
-    with counting() as count:
+    job = splits, seed, replace(placement, pool=None)
+    ahead = _AHEAD if ranks is None else len(candidates)
+    results = in_order(placement.pool, _held_out, job, candidates, ahead)
+    with counting() as count, closing(results):
         for place, rank in enumerate(candidates):
             count(f"rank {rank}", place, len(candidates))
-            random = np.random.default_rng([seed, rank])
-            models = [refit(split.problem, rank, random, threads) for split in splits]
-            losses = np.concatenate([s.losses(m) for s, m in zip(splits, models, strict=True)])
+            losses, stability = next(results)
             gain, error = (0.0, 0.0) if best is None else mean_and_error(best - losses, weights)
             mean = mean_and_error(losses, weights)[0]
-            trials.append(Trial(rank, mean, gain, error, match_score(*models)))
+            trials.append(Trial(rank, mean, gain, error, stability))
             if best is None or gain > _ERRORS * error + least_gain:
                 chosen, best = place, losses
             elif ranks is None and place - chosen == _PATIENCE:
                 break
     return RankSelection(candidates[chosen], tuple(trials), seed, "events" if counts else "cells")
+
+
+def _held_out(
+    job: tuple[list[EventSplit | CellSplit], int, Placement], rank: int
+) -> tuple[Reals, float]:
+    splits, seed, placement = job
+    random = np.random.default_rng([seed, rank])
+    models = [refit(split.problem, rank, random, placement) for split in splits]
+    losses = [split.losses(model) for split, model in zip(splits, models, strict=True)]
+    return np.concatenate(losses), match_score(*models)
 
 
 def _checked_ranks(ranks: object) -> list[int]:

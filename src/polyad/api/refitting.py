@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from polyad import checks
 from polyad.analysis.cell_holdout import some_nonzeros
+from polyad.api.placement import HERE, Placement
 from polyad.api.running import run_starts
 from polyad.cp.cycle import Cycle
 from polyad.cp.driver import Control
@@ -26,21 +26,21 @@ def refit(
     data: SparseTensor | Problem,
     rank: int,
     random: np.random.Generator,
-    threads: int | None = None,
+    placement: Placement = HERE,
     deadline: float = math.inf,
     **options: Any,
 ) -> Model:
     """One run. An interrupted one must not pass for a result."""
     problem = data if isinstance(data, Problem) else Problem(Observations(data))
     control, seed = Control(deadline), int(random.integers(2**32))
-    runs = run_starts(problem, rank, seed, checks.threads(threads), control, starts=1, **options)
+    runs = run_starts(problem, rank, seed, placement, control, starts=1, **options)
     if control.interrupted.is_set():
         raise KeyboardInterrupt
     return runs[0].model
 
 
 def tuned(
-    problem: Problem, rank: int, seed: int, threads: int, deadline: float = math.inf
+    problem: Problem, rank: int, seed: int, placement: Placement, deadline: float = math.inf
 ) -> Problem:
     """The problem with its loss's parameter, if none was given, estimated by brief fits."""
     if problem.loss.is_tuned:
@@ -51,7 +51,10 @@ def tuned(
     is_large = problem.zeros_exceed(ALWAYS_EXACT_CELLS)
     pilot = Spectral() if is_large else Cycle([Spectral(), LBFGSB(_PILOT_STEPS)])
     for _ in range(1 if is_large else _PILOTS):
-        model, before = refit(problem, rank, random, threads, deadline, method=pilot), problem.loss
+        model, before = (
+            refit(problem, rank, random, placement, deadline, method=pilot),
+            problem.loss,
+        )
         if time.perf_counter() > deadline:
             break
         problem = replace(problem, loss=before.tuned(values, before.mean(model.values_at(cells))))
@@ -62,4 +65,4 @@ def tuned(
 
 def event_size(tensor: SparseTensor) -> float:
     """1 for counts; less for data on a finer scale."""
-    return float(tensor.values.min(initial=1))
+    return min(tensor.least, 1.0)

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import asdict, astuple, dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -26,6 +26,7 @@ from polyad.io.reading import read_like
 from polyad.report.style import Style, amount
 from polyad.report.text import component_lines, printable
 from polyad.tensor import DenseTensor, Model, SparseTensor
+from polyad.tensor.elsewhere import ShardedTensor
 from polyad.tensor.mode import axis_of
 from polyad.tensor.sparse import Reading
 
@@ -34,6 +35,9 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from pandas import DataFrame
 
+    from polyad.engines.cluster.shards import Shards
+
+_SHARDED_TOP = 10_000
 _PLAIN_FIELDS = "method", "seed", "seconds", "interrupted", "unit", "prior"
 
 
@@ -178,6 +182,7 @@ class Fit:
         *,
         fdr: float = 0.05,
         fold: int | str | None = None,
+        top: int | None = None,
     ) -> "DataFrame":
         """The cells of new data, or the slices `by` one mode, with the most surprising first.
 
@@ -189,6 +194,9 @@ class Fit:
             The share of false discoveries to allow among the rows that are `flagged`.
         fold
             The mode whose slices are new, and are folded in. By default the dates, if any.
+        top
+            Keep only this many rows, and as many with unseen labels. By default all; for the cells
+            of a sharded tensor, 10,000.
         """
         from polyad.api import surprises
 
@@ -196,10 +204,18 @@ class Fit:
         fdr = checks.real_number("fdr", fdr, "(0, 1)")
         axis = None if by is None else axis_of(self.model.modes, by)
         tensor, calibration = self._read(new), self._calibration(self._free_axis(fold))
-        if axis is None:
-            return surprises.score_cells(self._smoothed, tensor, calibration, fdr)
-        model = self.model if self.model.modes[axis].is_timeline else self._smoothed
-        return surprises.score_slices(model, tensor, axis, calibration, fdr)
+        top = None if top is None else checks.whole_number("top", top, 1)
+        if axis is not None:
+            model = self.model if self.model.modes[axis].is_timeline else self._smoothed
+            table = surprises.score_slices(model, tensor, axis, calibration, fdr)
+        elif isinstance(tensor, ShardedTensor):
+            from polyad.api.sharded_scoring import score_cells
+
+            shards = cast("Shards", tensor)
+            return score_cells(self._smoothed, shards, calibration, fdr, top or _SHARDED_TOP)
+        else:
+            table = surprises.score_cells(self._smoothed, tensor, calibration, fdr)
+        return table if top is None else table.groupby(table["p_value"].isna()).head(top)
 
     def links(self, count: int = 20, modes: Sequence[int | str] | None = None) -> "DataFrame":
         """The likeliest combinations of labels, in these modes or all, that have no events."""
@@ -322,8 +338,8 @@ class Fit:
     def _read(self, new: Any) -> SparseTensor:
         names = [mode.name for mode in self.model.modes]
         tensor = read_like(new, names, self.reading)
-        if tensor.nnz and tensor.values.min() < 0:
-            raise ValueError(f"the new data has a negative count, {tensor.values.min():g}")
+        if tensor.least < 0:
+            raise ValueError(f"the new data has a negative count, {tensor.least:g}")
         return tensor
 
     def describe(self, top: int = 3) -> str:

@@ -1,12 +1,14 @@
-"""Running a problem's starts on this machine."""
+"""Running a problem's starts."""
 
 import math
 from dataclasses import replace
 
 from polyad import checks
+from polyad.api.placement import Placement
+from polyad.api.remote import RemoteLauncher
 from polyad.cp.driver import NEGLIGIBLE, Control, Run
 from polyad.cp.ensemble import run_searches
-from polyad.cp.multistart import Launcher
+from polyad.cp.multistart import Starts
 from polyad.cp.prior import with_prior
 from polyad.cp.stage import Stage
 from polyad.engines import Problem
@@ -17,7 +19,7 @@ def run_starts(
     problem: Problem,
     rank: int,
     seed: int,
-    threads: int,
+    placement: Placement,
     control: Control,
     *,
     method: Stage | None = None,
@@ -27,6 +29,7 @@ def run_starts(
     prior: float = 0.0,
 ) -> list[Run]:
     """The runs, best first."""
+    threads = checks.threads(placement.threads)
     # Copies of the factors: many in each running start, and one in each finished start.
     running = 8 * min(starts or 1, threads) if method else 24 * min(starts or 2, threads)
     copies = running + ((starts or 1) if control.deadline == math.inf else 0)
@@ -36,10 +39,12 @@ def run_starts(
         8 * sum(shape) * rank * copies,
     )
 
-    from polyad.engines.cpu import CpuEngine, Store
-
-    store, init = Store(problem), init and problem.normalised(init)
-    launcher = Launcher(lambda members: CpuEngine(store, members), rank, seed, threads, control)
+    launcher: Starts
+    if placement.pool:
+        launcher = RemoteLauncher(placement.pool, problem, placement, rank, seed, control)
+    else:
+        launcher = placement.launcher(problem, rank, seed, control)
+    init = init and problem.normalised(init)
     if method is None:
         runs = run_searches(launcher, problem, init, starts, budget)
     else:
@@ -47,7 +52,8 @@ def run_starts(
     slack = NEGLIGIBLE * problem.scale(min(run.objective for run in runs))
     runs.sort(key=lambda run: run.objective - run.converged * slack)
     if prior:
-        with CpuEngine(store, threads) as engine:
+        here = replace(placement, device="cpu") if placement.pool else placement
+        with here.launcher(problem, rank, seed, control).open_engine(threads) as engine:
             runs = [with_prior(run, engine, prior) for run in runs]
     return [replace(run, model=_filled_in(run.model, problem), alternatives=()) for run in runs]
 

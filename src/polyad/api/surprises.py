@@ -23,7 +23,7 @@ def score_cells(
 ) -> pd.DataFrame:
     known, unseen = aligned(model, new, calibration.free)
     adapted = scoring.adapt(model, known, calibration.free)
-    table = _ranked(adapted.modes, scoring.score_cells(adapted, known, calibration), fdr)
+    table = ranked(adapted.modes, scoring.score_cells(adapted, known, calibration), fdr)
     if not unseen.any():
         return table
     for mode in compress(model.modes, map(np.all, unseen.T)):
@@ -31,24 +31,24 @@ def score_cells(
             f"no label of {mode.name!r} in the new data is known to the fit", stacklevel=3
         )
     strays = unseen.any(axis=1)
-    return _with_strays(table, _own_labels(model, new), new.coords[strays], new.values[strays])
+    return with_strays(table, own_labels(model, new), new.coords[strays], new.values[strays])
 
 
 def score_slices(
     model: Model, new: SparseTensor, axis: int, calibration: Calibration, fdr: float
 ) -> pd.DataFrame:
     check_modes(model, new)
-    mode, totals = _own_labels(model, new)[axis], new.marginal(axis)
+    mode, totals = own_labels(model, new)[axis], new.marginal(axis)
     if model.modes[axis].is_timeline:
-        return _ranked([mode], scoring.score_timeline(model, axis, mode, totals), fdr)
+        return ranked([mode], scoring.score_timeline(model, axis, mode, totals), fdr)
     if axis == calibration.free:
         raise ValueError(f"new slices of {mode.name!r} have no volume to be compared with")
     places = places_in(model.modes[axis], mode)
     observed = np.bincount(places[places >= 0], totals[places >= 0], model.shape[axis])
     scored = scoring.score_slices(model, axis, observed.astype(np.float64), calibration)
     strays = np.flatnonzero((places < 0) & (totals > 0))
-    table = _ranked([model.modes[axis]], scored, fdr)
-    return _with_strays(table, [mode], strays.astype(np.int32)[:, None], totals[strays])
+    table = ranked([model.modes[axis]], scored, fdr)
+    return with_strays(table, [mode], strays.astype(np.int32)[:, None], totals[strays])
 
 
 def links(model: Model, tensor: SparseTensor, axes: Sequence[int], count: int) -> pd.DataFrame:
@@ -67,16 +67,19 @@ def links(model: Model, tensor: SparseTensor, axes: Sequence[int], count: int) -
     return _frame(modes, cells, {"expected": summed.values_at(cells)})
 
 
-def _own_labels(model: Model, new: SparseTensor) -> list[Mode]:
+def own_labels(model: Model, new: SparseTensor) -> list[Mode]:
     pairs = zip(model.modes, new.modes, strict=True)
     return [Mode(mode.name, own.labels, mode.ordered) for mode, own in pairs]
 
 
-def _ranked(modes: Sequence[Mode], scored: Scored, fdr: float) -> pd.DataFrame:
+def ranked(
+    modes: Sequence[Mode], scored: Scored, fdr: float, count: int | None = None
+) -> pd.DataFrame:
+    """`count` is the number of all rows, if these are only the most surprising."""
     order = np.argsort(scored.log_p)
     cells, observed, expected, log_p = Scored._make(each.take(order, axis=0) for each in scored)
     chances = np.exp(np.maximum(log_p, -690))
-    rates = false_discovery_rates(chances)
+    rates = false_discovery_rates(chances, count or len(chances))
     return _scores(
         modes,
         cells,
@@ -89,7 +92,7 @@ def _ranked(modes: Sequence[Mode], scored: Scored, fdr: float) -> pd.DataFrame:
     )
 
 
-def _with_strays(
+def with_strays(
     table: pd.DataFrame, modes: Sequence[Mode], cells: Cells, totals: Any
 ) -> pd.DataFrame:
     """Cells with a label that the model lacks come last, the fullest first, with no p-value."""

@@ -11,6 +11,7 @@ from polyad.cp.driver import Run
 from polyad.engines import Problem
 from polyad.losses import NAMED, as_loss
 from polyad.losses.loss import Values
+from polyad.tensor import SparseTensor
 
 # Relative to the smallest count; or, for other losses, to the largest weight.
 _EMPTY_COUNT, _EMPTY_SHARE = 1e-3, 1e-7
@@ -43,7 +44,11 @@ class Terms:
         if is_empty.any():  # A component on few cells may matter, however light it is.
             is_empty &= model.peaks <= _EMPTY_SHARE * model.peaks.max()
         if problem.loss.name == "poisson":
-            least = float(data.values.min(where=data.values > 0, initial=np.inf))
+            least = (
+                data.tensor.least
+                if isinstance(data.tensor, SparseTensor)
+                else float(np.nanmin(data.values))
+            )
             is_empty = model.weights < _EMPTY_COUNT * least
         closeness = None
         if problem.is_least_squares:

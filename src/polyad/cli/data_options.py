@@ -59,11 +59,16 @@ class Data:
     timezone: str | None = None
     index_base: int | None = None
 
-    def read(self, files: list[Path], objective: Objective) -> Any:
+    def read(self, files: list[Path], objective: Objective, client: Any = None) -> Any:
+        """With a Dask `client`, its workers read the files into shards."""
         options = {name: value for name, value in asdict(self).items() if value is not None}
         for name in "modes", "shared", "require":
             if len(options.get(name, [])) == 1:
                 options[name] = [each.strip() for each in options[name][0].split(",")]
+        if client:
+            if not self.modes:
+                raise ValueError("--sharded needs --modes")
+            return polyad.read_sharded(files, **options, client=client)
         is_array = len(files) == 1 and ending(files[0]) == ".npy" and set(options) <= {"modes"}
         # Plain counts are better read as a list of nonzeros.
         if is_array and (objective.missing or type(as_loss(objective.loss)) is not Poisson):

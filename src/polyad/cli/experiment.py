@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import cyclopts
 
 from polyad import checks
+from polyad.cli.cluster_options import HERE, Cluster
 from polyad.io.files import replacing
 from polyad.progress import counting
 
@@ -27,10 +28,11 @@ def hybrid(
     timed_starts: int | None = None,
     validation_starts: int | None = None,
     seed: int = 0,
-    workers: int | None = None,
+    cluster: Cluster = HERE,
 ) -> None:
     """Myers and Dunlavy's test of the GCP-CPAPR hybrid, beside other searches.
 
+    By default it starts a worker for each core.
     After an interruption, the same command goes on from where it stopped.
 
     Parameters
@@ -47,8 +49,6 @@ def hybrid(
         Starts of Adam, and of MU, that set the reference objective.
     seed
         Draws the tensor and the starts.
-    workers
-        Processes to run. By default, one for each core.
     """
     from polyad.experiments.hybrid import plots, tables
     from polyad.experiments.hybrid.plan import PRESETS
@@ -61,10 +61,9 @@ def hybrid(
     }
     given = {name: count for name, count in counts.items() if count is not None}
     plan = replace(PRESETS[preset], seed=seed, **given)
-    workers = checks.available_cores() if workers is None else workers
-    checks.whole_number("workers", workers, 1)
-    with counting() as count:
-        records = run_experiment(plan, folder, workers, partial(count, "trials"))
+    cluster = Cluster(workers=checks.available_cores()) if cluster == HERE else cluster
+    with cluster.opened() as executor, counting() as count:
+        records = run_experiment(plan, folder, executor, partial(count, "trials"))
     _publish(folder, tables.report(plan, records), "match.png", plots.match_figure(plan, records))
 
 
@@ -79,6 +78,7 @@ def phase(
     methods: Annotated[list[str] | None, cyclopts.Parameter(consume_multiple=True)] = None,
     trials: int | None = None,
     seed: int = 0,
+    cluster: Cluster = HERE,
 ) -> None:
     """Each tensor PCA method's success against strength and size, and the phase diagram.
 
@@ -106,8 +106,8 @@ def phase(
     from polyad.experiments.phase.running import run_experiment
 
     plan = plan_for(preset, order, sizes, methods, trials, seed)
-    with counting() as count:
-        overlaps = run_experiment(plan, folder, partial(count, "trials"))
+    with cluster.opened() as executor, counting() as count:
+        overlaps = run_experiment(plan, folder, executor, partial(count, "trials"))
     curves = tables.curves(plan, overlaps)
     _publish(folder, tables.report(plan, curves), "phase.png", plots.phase_figure(plan, curves))
 

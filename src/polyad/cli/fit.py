@@ -9,6 +9,7 @@ from cyclopts import Parameter
 
 import polyad
 from polyad import checks
+from polyad.cli.cluster_options import HERE, Cluster
 from polyad.cli.data_options import AS_GIVEN, Data, Names
 from polyad.cli.loss_options import POISSON, Objective
 from polyad.cli.show import print_text
@@ -46,6 +47,10 @@ def fit(
     starts: int | None = None,
     seed: int | None = None,
     threads: int | None = None,
+    cluster: Cluster = HERE,
+    sharded: bool = False,
+    device: str = "cpu",
+    checkpoint: Path | None = None,
     time_limit: float | None = None,
     budget: float | None = None,
     unit: str = "events",
@@ -90,6 +95,12 @@ def fit(
         The same seed gives the same result.
     threads
         By default, every core.
+    sharded
+        Have the cluster's workers read Parquet tables, and keep the tensor among them.
+    device
+        cuda runs the fit on a GPU.
+    checkpoint
+        A folder to record the fit in. The same command resumes from it.
     time_limit
         Seconds after which to keep the best model so far.
     budget
@@ -107,28 +118,34 @@ def fit(
     if len({path.resolve() for path in outputs}) < len(outputs):
         raise ValueError("--output, --report and --csv need different files")
     for path in outputs:
-        check_output(path, *files, *objective.files)
-    result = polyad.fit(
-        data.read(files, objective),
-        rank,
-        **objective.arguments(),
-        fixed=fixed and [int(mode) if mode.isdecimal() else mode for mode in fixed],
-        method=stage,
-        init=polyad.read_model(init) if init else None,
-        starts=starts,
-        seed=seed,
-        threads=threads,
-        time_limit=time_limit,
-        budget=budget,
-        prior=prior,
-        unit=unit,
-        progress=sys.stderr.isatty() and not quiet,
-    )
-    status = finish(result, output, top)
-    if csv:
-        polyad.write(csv, result.to_frame())
-    if report and not result.interrupted:
-        result.report(report, title=files[0].name)
+        check_output(path, *(file for file in files if not file.is_dir()), *objective.files)
+    if sharded and (report or rank == "auto"):
+        raise ValueError("--report and --rank auto need the tensor in one process, not --sharded")
+    with cluster.opened(sharded) as executor:
+        result = polyad.fit(
+            data.read(files, objective, executor if sharded else None),
+            rank,
+            **objective.arguments(),
+            fixed=fixed and [int(mode) if mode.isdecimal() else mode for mode in fixed],
+            method=stage,
+            init=polyad.read_model(init) if init else None,
+            starts=starts,
+            seed=seed,
+            threads=threads,
+            executor=executor,
+            device=device,
+            checkpoint=checkpoint,
+            time_limit=time_limit,
+            budget=budget,
+            prior=prior,
+            unit=unit,
+            progress=sys.stderr.isatty() and not quiet,
+        )
+        status = finish(result, output, top)
+        if csv:
+            polyad.write(csv, result.to_frame())
+        if report and not result.interrupted:
+            result.report(report, title=files[0].name)
     return status
 
 

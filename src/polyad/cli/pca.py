@@ -22,6 +22,7 @@ def pca(
     level: float = 0.01,
     seed: int | None = None,
     threads: int | None = None,
+    device: str = "cpu",
     index_base: int | None = None,
     top: int = 5,
 ) -> None:
@@ -44,6 +45,8 @@ def pca(
         The chance of a detection on pure noise.
     seed
         The same seed gives the same result.
+    device
+        cuda keeps the tensor on a GPU.
     threads
         By default, every core.
     index_base
@@ -64,13 +67,26 @@ def pca(
     if spikes == 1:
         found = [
             polyad.pca.recover(
-                tensor, method, symmetric=symmetric, level=level, seed=seed, threads=threads
+                tensor,
+                method,
+                symmetric=symmetric,
+                level=level,
+                seed=seed,
+                threads=threads,
+                device=device,
             )
         ]
     else:
         count = None if spikes == "all" else checks.whole_number("spikes", spikes, 1, MOST_SPIKES)
         found = polyad.pca.recover_many(
-            tensor, count, method, symmetric=symmetric, level=level, seed=seed, threads=threads
+            tensor,
+            count,
+            method,
+            symmetric=symmetric,
+            level=level,
+            seed=seed,
+            threads=threads,
+            device=device,
         )
     if output:
         with replacing(output) as stream:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -9,7 +10,8 @@ import numpy as np
 from polyad import checks
 from polyad.cp.factors import balanced
 from polyad.cp.stage import Context, Move, Moves, Outcome, Stage, Stop
-from polyad.engines import AdamSettings, Engine, Iterate
+from polyad.engines import AdamSettings, AdamState, Engine, Iterate
+from polyad.engines.protocol import State
 from polyad.tensor import Model
 
 # Both guards are relative to the data: a fixed one would swamp the rates of a very sparse tensor.
@@ -90,19 +92,25 @@ class Adam(Stage):
         rate = float(self.rate or max(POISSON_RATE * problem.is_poisson, _RELATIVE_RATE * entry))
         # A relative rate starts high, and needs more decays to end low.
         failures = self.failures or (2 if self.rate or rate == POISSON_RATE else 4)
-        for epoch in range(1, self.epochs + 1):
+        epoch = 0
+        if (last := context.resumed) and last.state:
+            saved, epoch, kept = last.state(), last.iteration, replace(last.iterate, event="")
+            state, (to_beat, rate, failures) = state.restored(saved), saved["progress"].tolist()
+        while epoch < self.epochs and failures > 0:
             trial = state.after_epoch(rate, int(context.random.integers(2**63)))
-            reached = trial.iterate()
+            reached, epoch = trial.iterate(), epoch + 1
             if reached.objective < to_beat:
                 state, kept, to_beat = trial, reached, reached.objective
-                yield Move("Adam", epoch, kept)
-                continue
-            rate *= self.decay
-            failures -= 1
-            yield Move("Adam", epoch, replace(kept, event="undone"))
-            if failures == 0:
-                return Outcome(kept, Stop.STALLED)
-        return Outcome(kept, Stop.BUDGET)
+            else:
+                reached, rate, failures = (
+                    replace(kept, event="undone"),
+                    rate * self.decay,
+                    failures - 1,
+                )
+            yield Move(
+                "Adam", epoch, reached, state=partial(_saved, state, to_beat, rate, failures)
+            )
+        return Outcome(kept, Stop.BUDGET if failures > 0 else Stop.STALLED)
 
     def _settings(self, engine: Engine, entry: float) -> AdamSettings:
         problem = engine.problem
@@ -119,3 +127,7 @@ class Adam(Stage):
             least_entry=_LEAST_ENTRY * entry if problem.nonnegative else -math.inf,
             least_value=_LEAST_VALUE * problem.typical if problem.loss.nonnegative else 0.0,
         )
+
+
+def _saved(state: AdamState, *progress: float) -> State:
+    return state.saved() | {"progress": np.array(progress)}

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,11 +12,15 @@ from polyad.cp.factors import as_iterate, balanced, stationarity
 from polyad.cp.scope import Scope
 from polyad.cp.stage import Context, Move, Moves, Outcome, Stage, Stop
 from polyad.engines import Engine, Factors, Iterate, Problem
+from polyad.engines.protocol import State
 from polyad.tensor.observations import Doubles
 
 # A column that is clipped to nothing keeps this much of itself, so that it can come back.
 _REMNANT = 1e-8
-_ROUNDING = 1e-15
+_ROUNDING, _ROUGH_ROUNDING = 1e-15, 3e-8
+# Single precision serves while a pass gains this many times its error, and pays for its copy of the
+# data after this many passes.
+_ROUGH_GAINS, _FEWEST_ROUGH = 30, 5
 _LEAP, _CRAWL = 0.15, 0.7
 _FIRST_MOMENTUM, _FASTER, _SLOWER, _MOST_MOMENTUM = 0.5, 1.1, 1.2, 0.95
 
@@ -51,28 +56,59 @@ class ALS(Stage):
         return self.iterations
 
     def advance(self, start: Iterate, context: Context) -> Moves:
-        problem, kept = context.engine.problem, start
-        factors = before = balanced(start.model(), problem)
-        momentum = _FIRST_MOMENTUM if self.momentum else 0.0
-        is_crawling = False
-        for iteration in range(1, self.iterations + 1):
-            is_pushed = momentum > 0 and before is not factors
+        engine, last = context.engine, context.resumed or Move("ALS", 0, start)
+        if last.state:
+            now = _Progress.restored(last.state(), engine.problem)
+        else:
+            factors = balanced(start.model(), engine.problem)
+            is_rough = engine.passes.can_be_rough and self.iterations >= _FEWEST_ROUGH
+            now = _Progress(
+                factors, factors, _FIRST_MOMENTUM * self.momentum, False, False, is_rough
+            )
+        kept = replace(last.iterate, event="")
+        while last.iteration < self.iterations and not last.converged:
+            push = now.momentum * now.is_pushed
             trial = [
-                _pushed(*pair, momentum, problem) for pair in zip(factors, before, strict=True)
+                _pushed(*pair, push, engine.problem)
+                for pair in zip(now.factors, now.before, strict=True)
             ]
-            reached = _sweep(trial, factors, context.engine)
-            if is_pushed and reached.objective > kept.objective + reached.error:
-                before, momentum = factors, momentum / _SLOWER
-                yield Move("ALS", iteration, replace(kept, event="undone"))
-                continue
-            # While passes still leap, their direction says little of the way ahead.
-            is_crawling = is_crawling or _CRAWL * kept.kkt < reached.kkt < _LEAP
-            before, factors, kept = factors if is_crawling else trial, trial, reached
-            momentum = min(_MOST_MOMENTUM, momentum * _FASTER) if is_pushed else momentum
-            yield Move("ALS", iteration, kept, kept.kkt < self.tol)
-            if kept.kkt < self.tol:
-                return Outcome(kept, Stop.CONVERGED)
-        return Outcome(kept, Stop.BUDGET)
+            reached, gain = _sweep(trial, now.factors, engine, now.is_rough)
+            if push and reached.objective > kept.at_worst + reached.error:
+                now = now._replace(momentum=now.momentum / _SLOWER, is_pushed=False)
+                reached = replace(kept, event="undone")
+            else:
+                # While passes still leap, their direction says little of the way ahead.
+                crawls = now.is_crawling or _CRAWL * kept.kkt < reached.kkt < _LEAP
+                momentum = min(_MOST_MOMENTUM, now.momentum * (_FASTER if push else 1))
+                is_rough = now.is_rough and gain > _ROUGH_GAINS * reached.error
+                now, kept = (
+                    _Progress(trial, now.factors, momentum, crawls, crawls, is_rough),
+                    reached,
+                )
+            last = Move("ALS", last.iteration + 1, reached, reached.kkt < self.tol, state=now.saved)
+            yield last
+        return Outcome(kept, Stop.CONVERGED if last.converged else Stop.BUDGET)
+
+
+class _Progress(NamedTuple):
+    factors: Factors
+    before: Factors
+    momentum: float
+    is_pushed: bool
+    is_crawling: bool
+    is_rough: bool  # whether single precision still resolves the gains
+
+    def saved(self) -> State:
+        return {
+            "both": np.stack([np.hstack(each) for each in self[:2]]),
+            "rest": np.array(self[2:]),
+        }
+
+    @classmethod
+    def restored(cls, state: State, problem: Problem) -> "_Progress":
+        ends = np.cumsum(problem.data.tensor.shape[:-1])
+        factors, before = ([f.copy() for f in np.hsplit(each, ends)] for each in state["both"])
+        return cls(factors, before, *state["rest"].tolist())
 
 
 def _pushed(factor: Doubles, before: Doubles, momentum: float, problem: Problem) -> Doubles:
@@ -82,13 +118,15 @@ def _pushed(factor: Doubles, before: Doubles, momentum: float, problem: Problem)
     return np.maximum(ahead, 0, out=ahead) if problem.nonnegative else ahead
 
 
-def _sweep(factors: Factors, before: Factors, engine: Engine) -> Iterate:
-    """One pass, in place."""
+def _sweep(factors: Factors, before: Factors, engine: Engine, rough: bool) -> tuple[Iterate, float]:
+    """One pass, in place; and what it gained."""
     problem, passes = engine.problem, engine.passes
     grams = [factor @ factor.T for factor in factors]
     gain = energy = overlap = 0.0
     added = np.zeros(len(factors[0]))
-    for axis, sides in zip(problem.free, passes.contractions(factors, problem.free), strict=True):
+    for axis, sides in zip(
+        problem.free, passes.contractions(factors, problem.free, rough), strict=True
+    ):
         factor, others = factors[axis], reduce(np.multiply, grams[:axis] + grams[axis + 1 :])
         if problem.ridge:
             added = problem.penalties([gram.diagonal() for gram in grams])[1][axis]
@@ -106,5 +144,9 @@ def _sweep(factors: Factors, before: Factors, engine: Engine) -> Iterate:
     if not math.isfinite(objective + gain):
         raise ValueError("the data or the start span too wide a range for 64-bit numbers")
     # The objective is a difference of sums that may be far larger.
-    error = _ROUNDING * (problem.data.squares + float(reduce(np.multiply, squares).sum()))
-    return as_iterate(factors, problem, objective, stationarity(gain, energy, objective), error)
+    error = (_ROUGH_ROUNDING if rough else _ROUNDING) * (
+        problem.data.squares + float(reduce(np.multiply, squares).sum())
+    )
+    return as_iterate(
+        factors, problem, objective, stationarity(gain, energy, objective), error
+    ), gain

@@ -2,15 +2,21 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 from polyad import checks
 from polyad.cp.scope import Scope
 from polyad.cp.stage import Context, Move, Moves, Outcome, Stage, Stop
 from polyad.cp.starts import without_zeros
-from polyad.engines import Engine, Iterate
-from polyad.kernels.rules import DampedNewton, Multiplicative, QuasiNewton, RowRule
+from polyad.engines import Iterate
+from polyad.kernels.rules import (
+    KAPPA,
+    KAPPA_TOL,
+    DampedNewton,
+    Multiplicative,
+    QuasiNewton,
+    RowRule,
+)
 from polyad.tensor import Model
 
 
@@ -36,25 +42,22 @@ class _Alternating(Stage):
         return self.iterations
 
     def advance(self, start: Iterate, context: Context) -> Moves:
-        current = start
-        sweeps = self._sweeps(start, context.engine)
-        for iteration, current in zip(range(1, self.iterations + 1), sweeps, strict=False):
-            converged = current.kkt < self.tol
-            yield Move(type(self).__name__, iteration, current, converged)
-            if converged:
-                return Outcome(current, Stop.CONVERGED)
-        return Outcome(current, Stop.BUDGET)
+        last = context.resumed or Move(type(self).__name__, 0, start)
+        problem = context.engine.problem
 
-    def _sweeps(self, start: Iterate, engine: Engine) -> Iterator[Iterate]:
         def model() -> Model:
             # A model that is zero at a count has no gradient there.
             given = start.model()
-            return given if start.objective < math.inf else without_zeros(given, engine.problem)
+            return given if start.objective < math.inf else without_zeros(given, problem)
 
-        for iterate in engine.sweeps(model, self._rule()):
-            if iterate.objective == math.inf:
+        sweeps = context.engine.sweeps(model, self._rule(), last.state() if last.state else None)
+        while last.iteration < self.iterations and not last.converged:
+            reached, state = next(sweeps)
+            if reached.objective == math.inf:
                 raise ValueError("the counts or the start span too wide a range for 64-bit numbers")
-            yield iterate
+            last = Move(last.stage, last.iteration + 1, reached, reached.kkt < self.tol, 0, state)
+            yield last
+        return Outcome(last.iterate, Stop.CONVERGED if last.converged else Stop.BUDGET)
 
 
 @dataclass(frozen=True)
@@ -74,8 +77,8 @@ class MU(_Alternating):
         the gradient would raise them. The gradient is the current one, not the last iteration's.
     """
 
-    kappa: float = 1e-2
-    kappa_tol: float = 1e-10
+    kappa: float = KAPPA
+    kappa_tol: float = KAPPA_TOL
 
     def _rule(self) -> RowRule:
         kappa = checks.real_number("kappa", self.kappa)

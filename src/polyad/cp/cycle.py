@@ -42,6 +42,7 @@ class Cycle(Stage):
     >>> annealed = Cycle(lambda past: [Adam(epochs=2, rate=1e-2 / 2 ** len(past)), MU(50)], 5)
     """
 
+    is_schedule = True
     stages: Sequence[Stage] | Strategy
     cycles: int = 1
     keep: Literal["last", "best"] = "last"
@@ -76,8 +77,8 @@ class Cycle(Stage):
             for stage in stages:
                 stage.check(context.engine.problem)
                 # Where cycles nest, the outermost one's number stays on a move.
-                stamp = partial(Move._replace, cycle=cycle)
-                outcome = yield from observed(stage.advance(outcome.iterate, context), stamp)
+                stamp = partial(Move._replace, cycle=cycle, state=None)
+                outcome = yield from observed(context.run(stage, outcome.iterate), stamp)
             past.append(PastCycle(stages, before.iterate.objective, outcome.iterate.objective))
             if self.keep == "best" and cycle > 1 and past[-1].after > past[-1].before:
                 outcome = before

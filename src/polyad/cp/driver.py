@@ -73,7 +73,7 @@ def drive(start: int, stage: Stage, model: Model, context: Context, control: Con
     unknown = Iterate(0.0, model.rank, lambda: model, error=math.inf)
     best = Move("start", 0, unknown if stage.descends else context.engine.evaluate(model))
     problem = context.engine.problem
-    moves = stage.advance(best.iterate, context)
+    moves = context.run(stage, best.iterate)
     stop, alternatives = None, ()
     try:
         while stop is None:

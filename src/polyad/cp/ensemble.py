@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from polyad.cp.annealing import CHEAP_CELLS, cost_in_cells
 from polyad.cp.driver import Run
-from polyad.cp.multistart import Launcher
+from polyad.cp.multistart import Starts
 from polyad.cp.search import Search
 from polyad.engines import Problem
 from polyad.tensor import Model
@@ -21,7 +21,7 @@ _FAR = 0.05
 _CLOSE_NATS = 7
 _FIRST_SEARCHES, _SEARCHES, _SEARCHES_IF_CLOSE = 2, 3, 5
 _POOLED_EFFORT, _GENERAL_POOLED_EFFORT = 8, 0.3
-_MOST_POOLED = 24
+_MOST_POOLED, _MOST_AT_ONCE = 24, 16
 
 
 def agreeing(runs: Sequence[Run], tolerance: float = AGREEMENT, scale: float = 0.0) -> int:
@@ -32,7 +32,7 @@ def agreeing(runs: Sequence[Run], tolerance: float = AGREEMENT, scale: float = 0
 
 
 def run_searches(
-    launcher: Launcher,
+    launcher: Starts,
     problem: Problem,
     init: Model | None,
     starts: int | None,
@@ -57,7 +57,7 @@ def run_searches(
 
 
 def _seek_agreement(
-    launcher: Launcher, problem: Problem, runs: list[Run], init: Model | None, starts: int | None
+    launcher: Starts, problem: Problem, runs: list[Run], init: Model | None, starts: int | None
 ) -> None:
     """Search on until two searches reach the best optimum, or else pool what they found."""
     scale, search = problem.scale(min(run.objective for run in runs)), Search(spectral=init is None)
@@ -69,7 +69,7 @@ def _seek_agreement(
         runs += _pooled(launcher, runs, _GENERAL_POOLED_EFFORT)
 
 
-def _spend(launcher: Launcher, runs: list[Run], took: float, deadline: float) -> None:
+def _spend(launcher: Starts, runs: list[Run], took: float, deadline: float) -> None:
     """Add rounds of ever longer searches, each planned from the last one's pace to end in time."""
     effort = 1.0
     while not launcher.control.stop_reason():
@@ -80,7 +80,9 @@ def _spend(launcher: Launcher, runs: list[Run], took: float, deadline: float) ->
         effort = max(effort * growth, 0.25)
         number = max(run.start for run in runs) + 1
         runs += launcher.run(
-            Search(effort), range(number, number + max(_FIRST_SEARCHES, launcher.threads)), None
+            Search(effort),
+            range(number, number + max(_FIRST_SEARCHES, min(launcher.side_by_side, _MOST_AT_ONCE))),
+            None,
         )
         runs += _pooled(launcher, runs, _POOLED_EFFORT * effort)
         took = time.perf_counter() - began
@@ -100,7 +102,7 @@ def _has_no_rival(runs: Sequence[Run]) -> bool:
     return agreeing(runs, _SAME_OPTIMUM) == len(runs) and not any(rivals)
 
 
-def _pooled(launcher: Launcher, runs: Sequence[Run], effort: float) -> list[Run]:
+def _pooled(launcher: Starts, runs: Sequence[Run], effort: float) -> list[Run]:
     """Search on from the best runs' populations.
 
     Their finished models stay out: no offspring could compete with one that has been annealed.

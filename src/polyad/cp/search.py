@@ -4,7 +4,7 @@ from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field
 
 from polyad import checks
-from polyad.cp.alternating import PDNR
+from polyad.cp.alternating import MU, PDNR
 from polyad.cp.annealing import anneal
 from polyad.cp.changes import Changes, plain_passes, pruning, spare_components
 from polyad.cp.population import SETTLED, Population
@@ -35,6 +35,7 @@ class Search(Stage):
         Models to make up the population, in place of random starts.
     """
 
+    is_schedule = True
     effort: float = 1.0
     spectral: bool = True
     partners: Sequence[Model] = field(default=(), repr=False)
@@ -63,7 +64,9 @@ class Search(Stage):
                 yield from population.breed(population.best, *changes.fresh_start(kind))
             yield from self._evolve(population, changes)
             yield from self._anneal(population, changes)
-        outcome = yield from population.run(population.best, PDNR())
+        outcome = yield from population.run(
+            population.best, PDNR() if context.engine.has_newton else MU()
+        )
         return outcome._replace(alternatives=tuple(population.members))
 
     def _evolve(self, population: Population, changes: Changes) -> Generator[Move]:

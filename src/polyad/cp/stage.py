@@ -1,15 +1,19 @@
 """What a stage is, and the words that all stages share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import ClassVar, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
 from polyad.cp.scope import Scope
 from polyad.engines import Engine, Iterate, Problem
+from polyad.engines.protocol import State
+
+if TYPE_CHECKING:
+    from polyad.cp.diary import Diary
 
 
 class Stop(StrEnum):
@@ -29,6 +33,15 @@ class Context:
     engine: Engine
     rank: int
     random: np.random.Generator
+    diary: "Diary | None" = None
+    #: The stage's own last move, with its `state`, if a checkpoint was made in its course.
+    resumed: "Move | None" = None
+
+    def run(self, stage: "Stage", start: Iterate) -> "Moves":
+        """Advance a stage; or replay it, if a checkpoint has been through it."""
+        if self.diary and not stage.is_schedule:
+            return self.diary.run(stage, start, self)
+        return stage.advance(start, self)
 
 
 class Move(NamedTuple):
@@ -39,6 +52,7 @@ class Move(NamedTuple):
     iterate: Iterate
     converged: bool = False
     cycle: int = 0
+    state: Callable[[], State] | None = None  # a stage without one is resumed from its start
 
 
 class Outcome(NamedTuple):
@@ -56,6 +70,8 @@ class Stage(ABC):
     scope: ClassVar[Scope] = Scope.ANY
     #: Whether its first move is no worse than the start, whose objective it does not read.
     descends: ClassVar[bool] = False
+    #: Whether it only runs other stages, through `Context.run`.
+    is_schedule: ClassVar[bool] = False
 
     def check(self, problem: Problem) -> None:
         """Refuse a problem that the stage cannot serve, and name those that can."""

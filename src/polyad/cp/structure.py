@@ -1,11 +1,13 @@
 """Moves that change a model's structure, most by adding components to be merged away later."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from polyad import checks
 from polyad.cp.counts import Edit, counts_of, noise, shared_out, totals
+from polyad.cp.cycle import observed
 from polyad.cp.reshaping import grown, joined, shaken
 from polyad.cp.scope import Scope
 from polyad.cp.stage import Context, Move, Moves, Outcome, Stage, Stop
@@ -95,10 +97,12 @@ class Pool(Stage):
     def advance(self, start: Iterate, context: Context) -> Moves:
         engine = context.engine
         if isinstance(self.other, Model):
-            other = engine.evaluate(engine.problem.normalised(self.other))
+            other = engine.evaluate(engine.problem.normalised(engine.problem.checked(self.other)))
         else:
             fresh = random_start(engine.problem, context.rank, context.random)
-            other = (yield from self.other.advance(engine.evaluate(fresh), context)).iterate
+            moves = self.other.advance(engine.evaluate(fresh), context)
+            # A checkpoint must not take the other stage's state for this one's.
+            other = (yield from observed(moves, partial(Move._replace, state=None))).iterate
         if engine.problem.is_counting:
             both = [counts_of(each, engine.counting) for each in (start, other)]
             pooled = engine.counting.evaluate(np.hstack(both) / 2)

@@ -141,6 +141,14 @@ class Problem:
             factors[self.free[0]] *= np.copysign(1, weights)
         return Model(abs(weights), factors, self.modes)
 
+    def checked(self, model: Model) -> Model:
+        """Kernels check no bounds, so every model passes through here."""
+        if model.shape != (shape := self.data.tensor.shape):
+            raise ValueError(f"the model has shape {model.shape}, but the tensor has shape {shape}")
+        if any(factor.shape[1:] != model.weights.shape for factor in model.factors):
+            raise ValueError("the model's factors need one column for each weight")
+        return model
+
     def ordered(self, model: Model) -> Model:
         """Largest first, unless fixed factors give the components an order."""
         return model if self.fixed else model.largest_first()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, Protocol, Self, TypeAlias
+from typing import Any, NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,18 @@ from polyad.tensor.observations import Doubles
 Matrix: TypeAlias = NDArray[np.floating[Any]]
 #: For each mode, a contiguous matrix with a *row* for each component. There are no weights.
 Factors: TypeAlias = list[Doubles]
+#: All that a stage needs to go on from one of its moves, to the last bit.
+State: TypeAlias = dict[str, NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class Known:
+    """A model that is already built. Unlike a lambda, it can be pickled."""
+
+    built: Model
+
+    def __call__(self) -> Model:
+        return self.built
 
 
 @dataclass(frozen=True)
@@ -33,10 +45,22 @@ class Iterate:
     counts: Matrix | None = None  # the same model, if it was made from counts
     error: float = 0.0  # the objective's standard error, if it is not exact
 
+    @classmethod
+    def diverged(cls, rank: int) -> Self:
+        def model() -> Model:
+            raise ValueError("the model has left the range of 64-bit numbers")
+
+        return cls(float("inf"), rank, model)
+
     @property
     def at_worst(self) -> float:
         """What iterates are compared by, so that a lucky estimate displaces no exact value."""
         return self.objective + 3 * self.error
+
+
+class Sweep(NamedTuple):
+    iterate: Iterate
+    state: Callable[[], State]
 
 
 @dataclass(frozen=True)
@@ -55,6 +79,10 @@ class AdamState(Protocol):
     """Parameters with Adam's moments. A value: an epoch returns a new one."""
 
     def after_epoch(self, rate: float, key: int) -> Self: ...
+
+    def saved(self) -> State: ...
+
+    def restored(self, state: State) -> Self: ...
 
     def iterate(self) -> Iterate:
         """The model; a Poisson one at its best total weight."""
@@ -100,13 +128,15 @@ class Passes(Protocol):
     lower triangle, and a column for each index, or one column for all.
     """
 
+    can_be_rough: bool  # whether contractions are quicker in single precision
+
     def gradient(self, factors: Factors) -> tuple[float, Factors]:
         """The loss, and its derivative in each entry."""
 
     def curvatures(self, factors: Factors) -> Factors:
         """The loss's second derivative in each entry, with its concave parts left out."""
 
-    def contractions(self, factors: Factors, axes: list[int]) -> Iterator[Doubles]:
+    def contractions(self, factors: Factors, axes: list[int], rough: bool) -> Iterator[Doubles]:
         """The data's MTTKRP for each axis in turn, with `factors` as they are by then."""
 
     def observed_grams(self, factors: Factors, axis: int, gram: Doubles) -> Doubles:
@@ -128,6 +158,7 @@ class Engine(Protocol):
     modes: tuple[Mode, ...]
     nnz: int  # the values that are stored
     events: float
+    has_newton: bool  # whether PDNR and PQNR run here
 
     @property
     def counting(self) -> Counting: ...
@@ -149,7 +180,9 @@ class Engine(Protocol):
         far too slow.
         """
 
-    def sweeps(self, start: Callable[[], Model], rule: RowRule) -> Iterator[Iterate]:
+    def sweeps(
+        self, start: Callable[[], Model], rule: RowRule, state: State | None = None
+    ) -> Iterator[Sweep]:
         """CP-APR iterations without end. The start is built on demand, so need not be kept."""
 
     def start_adam(self, model: Model, settings: AdamSettings) -> AdamState:

@@ -51,17 +51,21 @@ class _ModePlan(NamedTuple):
     row_lanes: Integers  # by row: its first lane, counted over the mode's groups
 
 
-def lay_out(tensor: SparseTensor, dtype: DTypeLike, each: Callable[..., Any] = map) -> Lanes:
-    """Lay out every mode. `each` is a `map`, which may run the modes in parallel.
+def lay_out(
+    tensor: SparseTensor, dtype: DTypeLike, each: Callable[..., Any] = map, only: int | None = None
+) -> Lanes:
+    """Lay out every mode, or `only` one. `each` is a `map`, which may run the modes in parallel.
 
     Negative values mark missing cells.
     """
     starts = first_rows(tensor.shape)
     coords, modes = tensor.coords.reshape(-1), range(tensor.order)
+    dealt = modes if only is None else [only]
 
     def plan(mode: int) -> _ModePlan:
-        lengths = np.zeros(tensor.shape[mode], np.int64)
-        _count_rows(coords, tensor.order, mode, lengths)
+        lengths = np.zeros(tensor.shape[mode] if mode in dealt else 0, np.int64)
+        if mode in dealt:
+            _count_rows(coords, tensor.order, mode, lengths)
         return _plan(lengths, starts[mode], starts[-1])
 
     plans = list(each(plan, modes))
@@ -87,7 +91,7 @@ def lay_out(tensor: SparseTensor, dtype: DTypeLike, each: Callable[..., Any] = m
         cursors = np.stack([lanes.first_steps[groups] * LANES + first_lanes, lanes.spreads[groups]])
         _deal(coords, tensor.values, starts, mode, cursors.T.ravel(), lanes.others, lanes.values)
 
-    list(each(deal, modes))
+    list(each(deal, dealt))
     return lanes
 
 

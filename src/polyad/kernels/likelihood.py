@@ -28,7 +28,7 @@ class Nonzeros(NamedTuple):
 
 
 def flatten(coords: Indices, values: Doubles) -> Nonzeros:
-    picks = np.arange(BATCH) + len(values) // BATCH * BATCH
+    picks = np.arange(BATCH if len(values) else 0) + len(values) // BATCH * BATCH
     real = picks < len(values)
     picks = np.minimum(picks, len(values) - 1)
     arrays = coords.reshape(-1), values.view(), coords[picks].reshape(-1), values[picks] * real

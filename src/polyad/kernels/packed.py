@@ -1,5 +1,6 @@
 """A CP model as kernels hold it."""
 
+from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple, TypeAlias
 
@@ -60,7 +61,7 @@ def first_rows(shape: tuple[int, ...]) -> Integers:
     return np.array([0, *accumulate(shape)], np.int64)
 
 
-def stack(factors: list[Doubles], dtype: DTypeLike) -> Reals:
+def stack(factors: Sequence[Reals], dtype: DTypeLike) -> Reals:
     """The table that holds these factors."""
     rank = factors[0].shape[1]
     starts = first_rows(tuple(map(len, factors)))

@@ -10,12 +10,12 @@ from polyad.kernels.memory import load, store
 from polyad.kernels.packed import Doubles, Reals
 from polyad.kernels.shuffles import total
 from polyad.kernels.streams import Streams, batches_of
-from polyad.kernels.tempered import Tables, gather_counts, rates_at, temper
+from polyad.kernels.tempered import Tables, rates_at
 from polyad.kernels.threads import Seat, enter, leave, share, wait_for_team
 from polyad.kernels.vector import LANES, lowest_bit, to_bits, widened
 
 # A component with less than this share of a row or an event adds next to nothing.
-_NEGLIGIBLE = 2e-3
+NEGLIGIBLE = 2e-3
 
 
 @inlined
@@ -28,7 +28,7 @@ def _add_entropies(
         whole += total(load(parts, first + column * stride, LANES))
     for column in range(0, width, LANES):
         at = first + column * stride
-        large = to_bits(load(parts, at, LANES) > _NEGLIGIBLE * whole)
+        large = to_bits(load(parts, at, LANES) > NEGLIGIBLE * whole)
         while large:
             lane = lowest_bit(large)
             large &= large - 1
@@ -45,13 +45,17 @@ def _add_entropies(
 
 @kernel
 def mixing_entropies(
-    seat: Seat, streams: Streams, tables: Tables, products: Reals, sums: Doubles, events: bool
+    seat: Seat,
+    streams: Streams,
+    tables: Tables,
+    products: Reals,
+    sums: Doubles,
+    events: bool,
+    by_row: bool,
 ) -> None:
-    """Add to `sums`, by part and pair, the entropies of the `events`, less those of the rows."""
+    """Add to `sums`, by part and pair, the entropies of the `events`, less those `by_row`."""
     float_mode = enter(seat)
     width, rows = len(products) // LANES, len(streams.marginals)
-    gather_counts(seat, streams, tables, False, 0.0)
-    temper(seat, streams, tables, 1.0)
     first_part, last_part = share(seat, streams.parts)
     for part in range(first_part, last_part):
         origin = part * width * width
@@ -61,7 +65,9 @@ def mixing_entropies(
             for lane in range(LANES):
                 amount = streams.shares[batch * LANES + lane]
                 _add_entropies(products, lane * LANES, LANES, amount, sums, origin, width)
-        for row in range(rows * part // streams.parts, rows * (part + 1) // streams.parts):
+        for row in range(
+            rows * part // streams.parts, rows * (part + 1) // streams.parts if by_row else 0
+        ):
             _add_entropies(
                 tables.counts, row * width, 1, -streams.marginals[row], sums, origin, width
             )

@@ -2,6 +2,12 @@
 
 from typing import NamedTuple, TypeAlias
 
+#: Weights stay above this share of the events, so that dividing by them cannot overflow.
+LEAST_SHARE = 1e-14
+#: Single precision resolves the KKT measure to about 1e-6.
+LEAST_SINGLE_KKT = 1e-5
+KAPPA, KAPPA_TOL = 1e-2, 1e-10
+
 
 class Multiplicative(NamedTuple):
     inner: int
@@ -31,3 +37,10 @@ class QuasiNewton(NamedTuple):
 
 
 RowRule: TypeAlias = Multiplicative | DampedNewton | QuasiNewton
+
+
+def multiplicative(rule: RowRule) -> Multiplicative:
+    """The rule itself; or its stand-in, for rows whose nonzeros are not all in one place."""
+    if isinstance(rule, Multiplicative):
+        return rule
+    return Multiplicative(rule.inner, rule.tol, KAPPA, KAPPA_TOL)

@@ -9,7 +9,7 @@ from polyad.kernels.memory import gather_rows, load, prefetch_to_write, store, s
 from polyad.kernels.multiplicative import solve_multiplicatively
 from polyad.kernels.newton import solve_by_newton
 from polyad.kernels.packed import Doubles, Integers, Packed, Reals
-from polyad.kernels.rules import DampedNewton, Multiplicative, QuasiNewton, RowRule
+from polyad.kernels.rules import LEAST_SHARE, DampedNewton, Multiplicative, QuasiNewton, RowRule
 from polyad.kernels.shuffles import CHUNK, by_columns, by_rows, folded, largest, repeated
 from polyad.kernels.threads import (
     Seat,
@@ -29,8 +29,6 @@ from polyad.kernels.vector import (
 )
 
 _BLOCK = LANES * CHUNK
-# Weights stay above this share of the events, so that dividing by them cannot overflow.
-_LEAST_SHARE = 1e-14
 
 
 _solve_group = by_first_argument(
@@ -146,13 +144,13 @@ def _close_mode(seat: Seat, turn: Turn, ledger: Ledger, scratch: Doubles, events
         store(scratch, column, sums)
     for r in range(model.rank):
         weight = model.weights[r] * scratch[r] / (last - first)
-        if not weight < _LEAST_SHARE * events or model.weights[r] == 0:
+        if not weight < LEAST_SHARE * events or model.weights[r] == 0:
             model.sums[mode * width + r], model.weights[r] = scratch[r], weight
             continue
         if seat.member == 0:
             for at in range(first * width + r, last * width, width):
                 model.table[at] = turn.previous[at]
-        model.weights[r] = _LEAST_SHARE * events
+        model.weights[r] = LEAST_SHARE * events
         wait_for_team(seat)
 
 
@@ -189,6 +187,9 @@ def sweep(
                 break
             _solve_task(seat if together else alone(seat), turn, work, gains, rule, ledger, task)
         wait_for_team(seat)
+        if len(data.values) == 0:  # These are a shard's rows, and their sums are not the mode's.
+            leave(seat, float_mode)
+            return 0.0, 0.0, 0
         _close_mode(seat, turn, ledger, gains, events)
 
     violation, lifts, weight = 0.0, 0, 0.0

@@ -155,3 +155,26 @@ def run_passes(
             _share_events(seat, streams, tables, products)
         gather_counts(seat, streams, tables, done >= 0, momenta[max(done, 0)])
     leave(seat, float_mode)
+
+
+@kernel
+def set_rates(
+    seat: Seat, streams: Streams, tables: Tables, fresh: bool, momentum: float, power: float
+) -> None:
+    """The part of a pass that reads no nonzero."""
+    float_mode = enter(seat)
+    gather_counts(seat, streams, tables, fresh, momentum)
+    temper(seat, streams, tables, power)
+    leave(seat, float_mode)
+
+
+@kernel
+def share_once(seat: Seat, streams: Streams, tables: Tables, products: Reals) -> None:
+    """The part that does: from `tables.rates` to `tables.counts`."""
+    float_mode = enter(seat)
+    _share_events(seat, streams, tables, products)
+    first, last = share(seat, len(tables.counts) // LANES)
+    for at in range(first * LANES, last * LANES, LANES):
+        store(tables.counts, at, collect(tables.sums, at, len(tables.counts)))
+    wait_for_team(seat)
+    leave(seat, float_mode)

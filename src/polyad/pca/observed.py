@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,10 @@ from numpy.typing import NDArray
 from polyad import checks
 from polyad.pca.model import MAX_ORDER, Array, symmetrised
 from polyad.tensor import SparseTensor
+
+if TYPE_CHECKING:
+    from polyad.engines.gpu.dense import DenseArray
+    from polyad.engines.gpu.device import Device
 
 Chains = TypeVar("Chains", NDArray[np.float32], NDArray[np.float64])
 
@@ -28,7 +32,8 @@ class Observed:
 
     Estimators move *chains*: the columns of an array with `size` rows, in which each of
     `blocks` holds a unit vector. The user's entries are `array` times `unit`. The tensor is
-    symmetric within each of `groups` of modes, which changes what noise can do.
+    symmetric within each of `groups` of modes, which changes what noise can do. With a `device`,
+    contractions use the copy that is `held` there.
     """
 
     def __init__(
@@ -38,7 +43,16 @@ class Observed:
         unit: float = 1.0,
         groups: Groups = (),
         squared_norm: float | None = None,
+        device: "Device | None" = None,
+        held: "DenseArray | None" = None,
     ) -> None:
+        self.device, self.held = device, held
+        if device and not held:
+            from polyad.engines.gpu.dense import DenseArray
+
+            self.held = DenseArray(device, array)
+        if self.held and squared_norm is None:
+            squared_norm = self.held.squared_norm()
         self.array, self.symmetric, self.unit = array, symmetric, unit
         modes = tuple(range(array.ndim))
         self.groups = groups or ((modes,) if symmetric else tuple(zip(modes)))
@@ -55,24 +69,26 @@ class Observed:
         self.squared_norm = squared_norm
 
     @classmethod
-    def of(cls, tensor: object) -> "Observed":
+    def of(cls, tensor: object, device: "Device | None" = None) -> "Observed":
         """Check a user's tensor. It counts as symmetric if it is, up to rounding."""
         array = checked_tensor(tensor)
-        observed = cls(array, symmetric=False)
+        observed = cls(array, symmetric=False, device=device)
         low, high = _SAFE_SIZES
         if not low**2 < observed.squared_norm / array.size < high**2:
             observed = observed._rescaled()
         groups = observed._symmetric_groups()
-        return Observed(
-            observed.array, len(groups) == 1, observed.unit, groups, observed.squared_norm
-        )
+        return observed._seen_as(len(groups) == 1, groups)
 
     def per_mode(self) -> "Observed":
-        return Observed(self.array, False, self.unit, self.groups, self.squared_norm)
+        return self._seen_as(False, self.groups)
+
+    def _seen_as(self, symmetric: bool, groups: Groups) -> "Observed":
+        known = self.squared_norm, self.device, self.held
+        return Observed(self.array, symmetric, self.unit, groups, *known)
 
     def changed(self) -> "Observed":
         """After `array` has changed in place, and kept its symmetries."""
-        changed = Observed(self.array, self.symmetric, self.unit, self.groups)
+        changed = Observed(self.array, self.symmetric, self.unit, self.groups, device=self.device)
         changed.symmetries = self.symmetries
         return changed
 
@@ -86,7 +102,7 @@ class Observed:
         checks.fits_in_memory(
             "looking for one shared vector, unlike a vector per mode,", 16 * self.array.size
         )
-        part = Observed(symmetrised(self.array), True, self.unit)
+        part = Observed(symmetrised(self.array), True, self.unit, device=self.device)
         part.symmetries = self.symmetries
         return part
 
@@ -132,6 +148,8 @@ class Observed:
 
     def contracted(self, vectors: Sequence[Array], kept: Sequence[int]) -> Array:
         """Contract each mode but the `kept` with its matrix, column by column; columns last."""
+        if self.held:
+            return self.held.contracted(vectors, kept)
         chain, last = self.order, self.order - 1
         columns = vectors[0].shape[1]
         result = np.zeros([*(self.shape[mode] for mode in kept), columns])
@@ -191,7 +209,12 @@ class Observed:
         if not largest:
             raise ValueError("the tensor is all zeros")
         checks.fits_in_memory("a rescaled copy of the tensor", 8 * self.array.size)
-        return Observed(np.divide(self.array, largest, dtype=np.float64), self.symmetric, largest)
+        return Observed(
+            np.divide(self.array, largest, dtype=np.float64),
+            self.symmetric,
+            largest,
+            device=self.device,
+        )
 
     def _symmetric_groups(self) -> Groups:
         """Two modes can be swapped if random vectors in the others leave a symmetric matrix."""

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from polyad import checks
+from polyad.engines.gpu import opened
 from polyad.pca.methods.method import Method, Task
 from polyad.pca.methods.named import Recipe, methods_of
 from polyad.pca.methods.summit import summit
@@ -14,6 +16,9 @@ from polyad.pca.model import Array, checked_direction
 from polyad.pca.observed import Observed
 from polyad.pca.spike import Spike, assess
 from polyad.tensor import SparseTensor
+
+if TYPE_CHECKING:
+    from polyad.engines.gpu.device import Device
 
 Start = ArrayLike | Sequence[ArrayLike]
 
@@ -32,6 +37,7 @@ def recover(
     level: float = 0.01,
     seed: int | None = None,
     threads: int | None = None,
+    device: str = "cpu",
 ) -> Spike:
     """Find a rank-one spike in a tensor with Gaussian noise of any scale.
 
@@ -53,6 +59,8 @@ def recover(
         The same seed gives the same result.
     threads
         For the many-chain methods; by default, every core that this process may use.
+    device
+        ``"cuda"`` keeps the tensor on a GPU, and contracts it there.
 
     Examples
     --------
@@ -64,7 +72,11 @@ def recover(
     """
     request = Request.checked(method, symmetric, level, seed, threads)
     request.check_starts(init is not None)
-    return request.find(Observed.of(tensor), init)
+    return request.find(Observed.of(tensor, gpu_of(device)), init)
+
+
+def gpu_of(device: str) -> "Device | None":
+    return None if checks.device(device) == "cpu" else opened(device)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from polyad.pca.methods.named import Recipe
 from polyad.pca.methods.summit import summit
 from polyad.pca.model import Array, add_rank_one
 from polyad.pca.observed import Observed, checked_tensor
-from polyad.pca.recovery import Request
+from polyad.pca.recovery import Request, gpu_of
 from polyad.pca.spike import Spike, assess
 from polyad.tensor import SparseTensor
 
@@ -30,6 +30,7 @@ def recover_many(
     level: float = 0.01,
     seed: int | None = None,
     threads: int | None = None,
+    device: str = "cpu",
 ) -> list[Spike]:
     """Find `count` spikes, or by default all that are detected; the strongest comes first.
 
@@ -41,7 +42,7 @@ def recover_many(
     most = MOST_SPIKES if count is None else checks.whole_number("count", count, 1, MOST_SPIKES)
     array = checked_tensor(tensor)
     checks.fits_in_memory("a copy of the tensor to take spikes from", 8 * array.size)
-    rest = Observed.of(np.array(array, np.float64))
+    rest = Observed.of(np.array(array, np.float64), gpu_of(device))
     rest = rest.symmetric_part() if request.symmetric else rest
     rounding = np.finfo(array.dtype).eps if array.dtype.kind == "f" else 0
     exhausted = max(_EXHAUSTED, float(rounding)) ** 2 * rest.squared_norm

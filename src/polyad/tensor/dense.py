@@ -53,6 +53,9 @@ class DenseTensor:
     def cells(self) -> int:
         return self.values.size
 
+    def identity(self) -> list[NDArray[Any]]:
+        return [np.array(self.shape), self.values]
+
     def __repr__(self) -> str:
         return f"DenseTensor({' x '.join(f'{mode.name} {len(mode):,}' for mode in self.modes)})"
 

@@ -54,7 +54,8 @@ class Observations:
 
     @cached_property
     def count(self) -> int:
-        return len(self.values) + self.zeros
+        stored = self.tensor.nnz if isinstance(self.tensor, SparseTensor) else len(self.values)
+        return stored + self.zeros
 
     @property
     def missing(self) -> int:
@@ -62,6 +63,8 @@ class Observations:
 
     @cached_property
     def total(self) -> float:
+        if isinstance(self.tensor, SparseTensor):
+            return self.tensor.total
         return float(np.einsum("i->", self.values))
 
     @cached_property

@@ -49,6 +49,7 @@ class SparseTensor:
     array([4., 5.])
     """
 
+    _KIND = "SparseTensor"
     coords: NDArray[np.int32]
     values: NDArray[np.float64]
     shape: tuple[int, ...]
@@ -105,6 +106,19 @@ class SparseTensor:
         """The number of cells, zeros included. It may exceed any fixed-width integer."""
         return math.prod(self.shape)
 
+    @property
+    def total(self) -> float:
+        return float(self.values.sum())
+
+    @property
+    def least(self) -> float:
+        """The lowest of the values."""
+        return float(self.values.min(initial=math.inf))
+
+    def identity(self) -> list[NDArray[Any]]:
+        """Arrays that differ for different tensors."""
+        return [np.array(self.shape), self.coords, self.values]
+
     def marginal(self, axis: int) -> NDArray[np.float64]:
         """The total of each slice of a mode."""
         totals = np.bincount(self.coords[:, axis], self.values, self.shape[axis])
@@ -120,7 +134,7 @@ class SparseTensor:
 
     def __repr__(self) -> str:
         axes = " x ".join(f"{mode.name} {len(mode):,}" for mode in self.modes)
-        return f"SparseTensor({axes}; {self.nnz:,} nonzeros; total {self.values.sum():,.10g})"
+        return f"{self._KIND}({axes}; {self.nnz:,} nonzeros; total {self.total:,.10g})"
 
 
 def _checked_values(values: ArrayLike, coords: NDArray[Any]) -> NDArray[np.float64]:

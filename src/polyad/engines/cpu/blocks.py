@@ -5,7 +5,7 @@ products with that matrix then give the contractions of all modes.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from itertools import pairwise
 from typing import TypeVar
@@ -15,7 +15,7 @@ import numpy as np
 from polyad.engines.cpu.formula import Formula
 from polyad.engines.cpu.team import Team
 from polyad.engines.protocol import Factors
-from polyad.kernels.packed import Doubles
+from polyad.kernels.packed import Doubles, Reals
 from polyad.tensor import DenseTensor, Observations
 from polyad.tensor.sparse import sort_keys
 
@@ -27,19 +27,20 @@ _BLOCK_CELLS, _LEAST_BLOCK_ROWS = 40_000, 12
 _PART_CELLS, _MOST_PARTS = 250_000, 16
 
 
-def khatri_rao(factors: Factors) -> Doubles:
+def khatri_rao(factors: Sequence[Reals]) -> Reals:
     return reduce(lambda a, b: (a[:, :, None] * b[:, None, :]).reshape(len(a), -1), factors)
 
 
-def _narrowed(partial: Doubles, factors: Factors, axis: int) -> Doubles:
+def _narrowed(partial: Reals, factors: Sequence[Reals], axis: int) -> Doubles:
     """Contract all of `factors` but one with a partial result that has each of their modes."""
     rank, size = factors[axis].shape
+    factors = [factor.astype(partial.dtype, copy=False) for factor in factors]
     if after := factors[axis + 1 :]:
         later = khatri_rao(after)
         partial = partial.reshape(rank, -1, later.shape[1]) @ later[:, :, None]
     if before := factors[:axis]:
         partial = khatri_rao(before)[:, None, :] @ partial.reshape(rank, -1, size)
-    return partial.reshape(rank, size)
+    return partial.reshape(rank, size).astype(np.float64, copy=False)
 
 
 def split_of(shape: tuple[int, ...]) -> tuple[int, int, int]:
@@ -91,23 +92,23 @@ class Blocks:
         return sum(totals), [_narrowed(s, half, at) for s, half in pairs for at in range(len(half))]
 
     def contractions(
-        self, team: Team, array: Doubles, factors: Factors, axes: list[int]
+        self, team: Team, array: Reals, factors: Factors, axes: list[int]
     ) -> Iterator[Doubles]:
         """An array's MTTKRP for each of the rising `axes`, with `factors` as they are by then."""
         matrix, split = array.reshape(self._rows, self._columns), self._split
         if axes[0] < split:
-            right = khatri_rao(factors[split:])
-            partial = np.empty((len(right), self._rows))
+            right = khatri_rao([each.astype(array.dtype, copy=False) for each in factors[split:]])
+            partial = np.empty((len(right), self._rows), array.dtype)
             self._each(team, lambda rows: np.matmul(right, matrix[rows].T, out=partial[:, rows]))
             yield from (_narrowed(partial, factors[:split], at) for at in axes if at < split)
         if axes[-1] >= split:
-            left = khatri_rao(factors[:split])
+            left = khatri_rao([each.astype(array.dtype, copy=False) for each in factors[:split]])
             partial = reduce(np.add, self._each(team, lambda rows: left[:, rows] @ matrix[rows]))
             for axis in axes:
                 if axis >= split:
                     yield _narrowed(partial, factors[split:], axis - split)
 
-    def _sides(self, factors: Factors) -> tuple[Doubles, Doubles]:
+    def _sides(self, factors: Factors) -> tuple[Reals, Reals]:
         return khatri_rao(factors[: self._split]), khatri_rao(factors[self._split :])
 
     def _each(self, team: Team, job: Callable[[slice], Result]) -> list[Result]:

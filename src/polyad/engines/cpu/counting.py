@@ -8,26 +8,22 @@ from numpy.typing import NDArray
 
 from polyad.engines.cpu import objective
 from polyad.engines.cpu.store import Store
+from polyad.engines.cpu.stream_passes import StreamPasses
 from polyad.engines.cpu.team import Team
 from polyad.engines.protocol import Iterate, Matrix
-from polyad.kernels import grouping, neighbours, pairs, tempered
-from polyad.kernels.packed import Doubles, Reals, aligned_copy, aligned_empty, aligned_zeros
-from polyad.kernels.streams import Streams, as_matrix, as_table, width_for
-from polyad.kernels.vector import LANES
+from polyad.kernels import tempered
+from polyad.kernels.packed import Doubles, Reals, aligned_copy
+from polyad.kernels.streams import Streams, as_matrix, width_for
 
-# In nats per event: what single precision can tell apart.
-_LEAST_GAIN = 1e-5
 _PASSES_PER_IMPUTATION = 4
 _LEAST_OBSERVED = 1e-4
 
 
-class CpuCounting:
+class CpuCounting(StreamPasses):
     def __init__(self, store: Store, team: Team) -> None:
-        self._store, self._team = store, team
-        self._streams, self._tensor = store.streams(), store.completed()
+        super().__init__(store.streams(), team)
+        self._store, self._tensor = store, store.completed()
         self._has_gaps = len(store.problem.data.gaps) > 0
-        self._spare_sums = aligned_zeros(0, np.float32)
-        self.marginals: Matrix = self._streams.marginals[:, None]
         self.unit = float(self._tensor.values.mean())
 
     def evaluate(self, counts: Matrix) -> Iterate:
@@ -41,7 +37,7 @@ class CpuCounting:
     def tempered_passes(
         self, counts: Matrix, powers: Doubles, momenta: Doubles, every: int
     ) -> Iterator[Matrix]:
-        tables, products = self._tables(counts)
+        tables, products = self._tables(counts), self._products(counts.shape[1])
 
         def run(first: int, last: int) -> None:
             schedule = powers[first:last], momenta[first:last]
@@ -62,46 +58,9 @@ class CpuCounting:
             yield as_matrix(tables.counts, counts.shape[1])
 
     def mixing_entropies(self, counts: Matrix, events: bool) -> Doubles:
-        tables, products = self._tables(counts)
-        rank, width = counts.shape[1], width_for(counts.shape[1])
-        sums = aligned_zeros(self._streams.parts * width**2, np.float64)
-        streams = self._imputed(tables.counts, rank)
-        self._team.run(
-            lambda seat: pairs.mixing_entropies(
-                seat, streams, tables, products[seat.member], sums, events
-            )
-        )
-        total: Doubles = sums.reshape(-1, width, width).sum(axis=0)
-        return total[:rank, :rank]
-
-    def regrouped(self, counts: Matrix, groups: NDArray[np.intp]) -> tuple[NDArray[np.intp], float]:
-        order, sizes = self._tensor.order, np.bincount(groups)
-        if len(groups) != counts.shape[1]:
-            raise ValueError("each component needs a group")
-        # Rows count against a group's cost, and a last row of weights counts for it.
-        rows = np.vstack([counts, np.einsum("ir->r", counts) / order])
-        labels = np.concatenate([groups, np.arange(len(sizes))])
-        state = grouping.Grouping(
-            pieces=as_table(np.hstack([rows, np.zeros((len(rows), len(sizes)), np.float32)])),
-            sums=as_table(
-                np.add.reduceat(rows[:, np.argsort(groups)], np.cumsum(sizes) - sizes, axis=1)[
-                    :, labels
-                ]
-            ),
-            signs=np.append(np.full(len(counts), -1.0), order - 1),
-            groups=as_table(labels[None].astype(np.float32)),
-            sizes=sizes.astype(np.float64),
-            costs=aligned_empty(3 * width_for(len(labels)), np.float64),
-            real=len(groups),
-        )
-        cost = grouping.improve(state, _LEAST_GAIN * self._tensor.nnz)
-        return state.groups[: len(groups)].astype(np.intp), cost
-
-    def sum_neighbours(self, vectors: Matrix) -> Matrix:
-        table = self._table(vectors)
-        sums = self._sums(len(table))
-        self._team.run(lambda seat: neighbours.sum_neighbours(seat, self._streams, table, sums))
-        return as_matrix(table, vectors.shape[1])
+        tables, rank = self._tables(counts), counts.shape[1]
+        self._set_rates(tables, 1.0)
+        return self._entropies(self._imputed(tables.counts, rank), tables, rank, events, rows=True)
 
     def sample_events(self, count: int, random: np.random.Generator) -> NDArray[np.intp]:
         tensor = self._tensor
@@ -119,27 +78,3 @@ class CpuCounting:
         shares = aligned_copy(self._streams.shares)
         shares[self._store.gap_slots()] = values / (observed * self.unit)
         return self._streams._replace(shares=shares)
-
-    def _table(self, matrix: Matrix) -> Reals:
-        if len(matrix) != len(self.marginals):
-            raise ValueError(
-                f"expected a row for each of {len(self.marginals)} indices, not {len(matrix)}"
-            )
-        return as_table(matrix)
-
-    def _sums(self, size: int) -> Reals:
-        """Kernels leave these at zero, so one array serves every call."""
-        if len(self._spare_sums) < size * self._streams.parts:
-            self._spare_sums = aligned_zeros(size * self._streams.parts, np.float32)
-        return self._spare_sums[: size * self._streams.parts]
-
-    def _tables(self, counts: Matrix) -> tuple[tempered.Tables, list[Reals]]:
-        table, width = self._table(counts), width_for(counts.shape[1])
-        bands = self._tensor.order * tempered.BANDS
-        tables = tempered.Tables(
-            counts=table,
-            rates=aligned_empty(len(table), np.float32),
-            sums=self._sums(len(table)),
-            column_sums=aligned_empty(bands * width, np.float64),
-        )
-        return tables, [aligned_empty(width * LANES, np.float32) for _ in range(self._team.members)]

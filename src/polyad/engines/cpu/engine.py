@@ -13,7 +13,7 @@ from polyad.engines.cpu.counting import CpuCounting
 from polyad.engines.cpu.store import Store
 from polyad.engines.cpu.sweeps import sweeps
 from polyad.engines.cpu.team import Team
-from polyad.engines.protocol import AdamSettings, AdamState, Iterate
+from polyad.engines.protocol import AdamSettings, AdamState, Iterate, State, Sweep
 from polyad.kernels.packed import pack
 from polyad.kernels.rules import RowRule
 from polyad.tensor import Model, SparseTensor
@@ -30,6 +30,8 @@ class CpuEngine:
 
     What only other losses and stages need is imported late, to keep Poisson fits quick to start.
     """
+
+    has_newton = True
 
     def __init__(self, store: Store, threads: int, parent: "CpuEngine | None" = None) -> None:
         self.problem, self.modes, self.events = store.problem, store.problem.modes, store.events
@@ -50,7 +52,7 @@ class CpuEngine:
         self._open.close()
 
     def evaluate(self, model: Model, final: bool = False) -> Iterate:
-        model, error = self._checked(model), 0.0
+        model, error = self.problem.checked(model), 0.0
         if self.problem.is_poisson:
             value = objective.evaluate(self._store, self._team, pack(model, np.float64))
         else:
@@ -59,13 +61,17 @@ class CpuEngine:
         value, error = (value, error) if math.isfinite(value + error) else (math.inf, 0.0)
         return Iterate(value, model.rank, lambda: model, error=error)
 
-    def sweeps(self, start: Callable[[], Model], rule: RowRule) -> Iterator[Iterate]:
-        return sweeps(self._store, self._team, lambda: self._checked(start()), rule)
+    def sweeps(
+        self, start: Callable[[], Model], rule: RowRule, state: State | None = None
+    ) -> Iterator[Sweep]:
+        return sweeps(self._store, self._team, lambda: self.problem.checked(start()), rule, state)
 
     def start_adam(self, model: Model, settings: AdamSettings) -> AdamState:
         from polyad.engines.cpu.epochs import CpuAdam
 
-        return CpuAdam.start(self._store, self._team, self.evaluate, self._checked(model), settings)
+        return CpuAdam.start(
+            self._store, self._team, self.evaluate, self.problem.checked(model), settings
+        )
 
     @cached_property
     def counting(self) -> CpuCounting:
@@ -93,13 +99,4 @@ class CpuEngine:
     def focused(self, model: Model) -> "CpuEngine":
         from polyad.engines.cpu.zeros import focused
 
-        return CpuEngine(Store(focused(self._store, self._checked(model))), 1, self)
-
-    def _checked(self, model: Model) -> Model:
-        """Kernels check no bounds, so every model passes through here."""
-        shape = self._store.shape
-        if model.shape != shape:
-            raise ValueError(f"the model has shape {model.shape}, but the tensor has shape {shape}")
-        if any(factor.shape[1:] != model.weights.shape for factor in model.factors):
-            raise ValueError("the model's factors need one column for each weight")
-        return model
+        return CpuEngine(Store(focused(self._store, self.problem.checked(model))), 1, self)

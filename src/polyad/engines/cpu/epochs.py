@@ -1,6 +1,5 @@
 """Adam's epochs on the CPU."""
 
-import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -14,7 +13,7 @@ from polyad.engines.cpu import objective
 from polyad.engines.cpu.formula import Formula
 from polyad.engines.cpu.store import Store
 from polyad.engines.cpu.team import Team
-from polyad.engines.protocol import AdamSettings, Iterate
+from polyad.engines.protocol import AdamSettings, Iterate, State
 from polyad.kernels import adam, packed, sampling, sheets
 from polyad.kernels.threads import Seat
 from polyad.kernels.tracing import EMPTY
@@ -125,10 +124,22 @@ class CpuAdam:
             team = min(Team(1), team, key=lambda each: min(take(trial, each), take(trial, each)))
         take(goal - state.steps_taken, team)
         if state.parameters.dtype == np.float32 and not np.isfinite(state.second_moments).all():
-            wide = _copy(self.state, np.float64)
-            stepper = Stepper(self.store, given, wide.parameters, self.rank, self.team.members)
-            return replace(self, state=wide, stepper=stepper).after_epoch(rate, key)
+            return self._with(_copy(self.state, np.float64)).after_epoch(rate, key)
         return replace(self, state=state)
+
+    def saved(self) -> State:
+        return {"arrays": np.stack(self.state[:3]), "steps": np.array(self.state.steps_taken)}
+
+    def restored(self, state: State) -> Self:
+        if state["arrays"].shape != (3, len(self.state.parameters)):
+            raise ValueError("the checkpoint's model does not fit the tensor")
+        parameters, first, second = state["arrays"]
+        return self._with(_copy(adam.State(parameters, first, second, int(state["steps"]))))
+
+    def _with(self, state: adam.State) -> Self:
+        """A state that may be of another precision."""
+        stepper = Stepper(self.store, self.settings, state.parameters, self.rank, self.team.members)
+        return replace(self, state=state, stepper=stepper)
 
     def iterate(self) -> Iterate:
         store, width = self.store, packed.padded(self.rank)
@@ -136,15 +147,11 @@ class CpuAdam:
         if store.problem.is_counting:
             return objective.evaluate_table(store, self.team, table, self.rank, width)
         if not float(abs(table).max()) < 1e300 ** (1 / 2 / len(store.shape)):
-            return Iterate(math.inf, self.rank, _diverged)
+            return Iterate.diverged(self.rank)
         blocks = np.split(
             table.reshape(-1, width)[:, : self.rank].astype(np.float64), np.cumsum(store.shape)
         )
         return self.evaluate(store.problem.normalised((np.ones(self.rank), blocks[:-1])))
-
-
-def _diverged() -> Model:
-    raise ValueError("Adam diverged; lower its rate")
 
 
 def _copy(state: adam.State, dtype: DTypeLike | None = None) -> adam.State:

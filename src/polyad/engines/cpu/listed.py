@@ -53,6 +53,10 @@ class Listed:
         self.data = aligned_zeros(size, np.float64)
         _transpose(np.broadcast_to(data, len(coords)), self.data, LANES, len(coords) // LANES)
 
+    def __sizeof__(self) -> int:
+        """A cluster's workers go by this in choosing what to spill to disk."""
+        return self._rows.nbytes + self.data.nbytes
+
     def ones(self) -> Doubles:
         return (np.arange(len(self.data)) < self._count).astype(np.float64)
 
@@ -63,9 +67,14 @@ class Listed:
         return values
 
     def sweep(
-        self, bench: Bench, factors: Factors, formula: Formula, multipliers: Factors | None
+        self,
+        bench: Bench,
+        factors: Factors,
+        formula: Formula,
+        multipliers: Factors | None,
+        axes: range | None = None,
     ) -> tuple[float, Factors]:
-        """Sum a formula's terms, and contract its results with `multipliers` in every mode."""
+        """Sum a formula's terms, and contract its results with `multipliers` in `axes` or all."""
         values = self._values(bench, factors)
         total = formula.apply(self.data[: self._count], values[: self._count])
         if multipliers is None:
@@ -73,7 +82,7 @@ class Listed:
         values[self._count :] = 0
         if multipliers is not factors:
             bench.load(multipliers, range(len(factors)))
-        return total, self.contract(bench, values, range(len(factors)))
+        return total, self.contract(bench, values, axes or range(len(factors)))
 
     def contract(self, bench: Bench, weights: Doubles, axes: range) -> Factors:
         """With the factors that the bench holds."""

@@ -7,7 +7,7 @@ import numpy as np
 from polyad.engines.cpu.store import Store
 from polyad.engines.cpu.team import Team
 from polyad.engines.protocol import Iterate
-from polyad.kernels.likelihood import PARTS, log_likelihood
+from polyad.kernels.likelihood import PARTS, Nonzeros, log_likelihood
 from polyad.kernels.packed import Packed, Reals, first_rows, from_table, unpack
 
 # With less of its weight than this on observed cells, rounding hides a model's objective.
@@ -40,14 +40,15 @@ def rescale_for_gaps(store: Store, team: Team, model: Packed, objective: float) 
     return objective + store.events * math.log(observed)
 
 
-def _over_all_cells(store: Store, team: Team, model: Packed) -> float:
+def summed_logs(team: Team, data: Nonzeros, model: Packed) -> float:
     parts = np.empty(PARTS)
-    likelihood = team.run(
-        lambda seat: log_likelihood(
-            seat, store.nonzeros, model, np.empty_like(model.weights), parts
-        )
+    return team.run(
+        lambda seat: log_likelihood(seat, data, model, np.empty_like(model.weights), parts)
     )
-    return float(model.weights.sum()) - likelihood
+
+
+def _over_all_cells(store: Store, team: Team, model: Packed) -> float:
+    return float(model.weights.sum()) - summed_logs(team, store.nonzeros, model)
 
 
 def from_columns(store: Store, table: Reals, rank: int, width: int, shares: bool) -> Packed:

@@ -15,13 +15,14 @@ from polyad.engines.cpu.team import Team
 from polyad.engines.problem import ALWAYS_EXACT_CELLS, MOST_EXACT_CELLS
 from polyad.engines.protocol import Factors
 from polyad.kernels.least_squares import least_squares, scratch_for
-from polyad.kernels.packed import Doubles
+from polyad.kernels.packed import Doubles, Reals
 from polyad.tensor import DenseTensor, Model
 
 # Products of pairs of components are contracted this many numbers at a time.
 _MOST_PRODUCTS = 8_000_000
 # Poisson counts are always a list. With this share of nonzeros, blocks are quicker all the same.
 _FULL = 0.4
+_ROUGH_CELLS, _ROUGH_SIZES = 500_000, (1e-9, 1e9)
 
 _pairs = cache(np.tril_indices)
 
@@ -33,6 +34,10 @@ class CpuPasses:
         self._is_dense = isinstance(self._data.tensor, DenseTensor)
         is_full = self._data.tensor.values.size > _FULL * self._data.tensor.cells
         self._visits_all = self._is_dense or self._problem.zeros_exceed(0) or is_full
+        is_moderate = _ROUGH_SIZES[0] < self._problem.typical < _ROUGH_SIZES[1]
+        self.can_be_rough = (
+            self._is_dense and is_moderate and self._data.tensor.cells > _ROUGH_CELLS
+        )
         self._bench = Bench(team, store.shape)
         self._scratch = cache(scratch_for)
 
@@ -60,9 +65,11 @@ class CpuPasses:
             return zeros.closed_curvatures(self._problem, squares)
         return self._sweep("curvature", factors, squares)[1]
 
-    def contractions(self, factors: Factors, axes: list[int]) -> Iterator[Doubles]:
+    def contractions(self, factors: Factors, axes: list[int], rough: bool) -> Iterator[Doubles]:
         if self._is_dense:
-            filled = self._filled()
+            filled: Reals = self._filled()
+            if rough:
+                filled = self._store.once("single", lambda: filled.astype(np.float32))
             yield from self._blocks.contractions(self._team, filled, factors, axes)
             return
         entries, stale = self._store.entries(), range(len(factors))

@@ -5,7 +5,7 @@ import warnings
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from polyad.analysis.matching import match_score
@@ -178,6 +178,7 @@ def _splits(plan: Plan, run: Callable[..., Fit]) -> Iterator[tuple[Model, float,
         yield cooled.model(), cooled.objective, heating_seconds + cooling_seconds, epochs
 
 
+@cache
 def warm_up() -> None:
     """Load or compile every kernel, so that no trial is timed doing so."""
     plan = Plan()

@@ -1,41 +1,54 @@
 """Running the trials. One noise and one spike serve all strengths and methods of a trial."""
 
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import asdict
 from itertools import product
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from polyad import pca
-from polyad.experiments.journal import Journal
+from polyad.executors import Pool, in_order
 from polyad.experiments.phase.plan import STRENGTHS, Plan
+from polyad.io.journal import Journal
 from polyad.pca.model import add_rank_one
 
 #: By method, size and trial, the overlap at each strength.
 Overlaps: TypeAlias = dict[tuple[str, int, int], list[float]]
 
 _EXTENDABLE = {"sizes", "methods", "trials"}
+_AHEAD = 1000
 
 
 def run_experiment(
-    plan: Plan, folder: Path, on_progress: Callable[[int, int], None] = lambda *_: None
+    plan: Plan,
+    folder: Path,
+    executor: Any = None,
+    on_progress: Callable[[int, int], None] = lambda *_: None,
 ) -> Overlaps:
     """Run the trials that `folder` does not hold yet, and return the overlaps of all."""
-    journal = Journal(folder, asdict(plan), _EXTENDABLE)
+    journal, pool = Journal(folder, asdict(plan), _EXTENDABLE), Pool.of(executor)
     done: Overlaps = {(method, n, trial): overlaps for method, n, trial, overlaps in journal}
-    cases = list(product(range(plan.trials), plan.sizes))
-    for number, (trial, n) in enumerate(cases, start=1):
-        if missing := [method for method in plan.methods if (method, n, trial) not in done]:
-            for method, overlaps in _run_trial(plan, n, trial, missing).items():
+    cases = [
+        (n, trial, missing)
+        for trial, n in product(range(plan.trials), plan.sizes)
+        if (missing := [method for method in plan.methods if (method, n, trial) not in done])
+    ]
+    with closing(in_order(pool, _run_trial, (plan, 1 if pool else None), cases, _AHEAD)) as results:
+        for number, ((n, trial, _), found) in enumerate(zip(cases, results, strict=True), start=1):
+            for method, overlaps in found.items():
                 done[method, n, trial] = overlaps
                 journal.add([method, n, trial, overlaps])
-        on_progress(number, len(cases))
+            on_progress(number, len(cases))
     return done
 
 
-def _run_trial(plan: Plan, n: int, trial: int, methods: list[str]) -> dict[str, list[float]]:
+def _run_trial(
+    common: tuple[Plan, int | None], case: tuple[int, int, list[str]]
+) -> dict[str, list[float]]:
+    (plan, threads), (n, trial, methods) = common, case
     seeds = np.random.SeedSequence([plan.seed, n, trial]).generate_state(1 + len(STRENGTHS))
     tensor, vector, _ = pca.spiked(n, plan.order, c=0, seed=int(seeds[0]))
     overlaps: dict[str, list[float]] = {method: [] for method in methods}
@@ -43,6 +56,6 @@ def _run_trial(plan: Plan, n: int, trial: int, methods: list[str]) -> dict[str, 
         weight = pca.convert_strength(increase, n, plan.order, "c", "weight")
         add_rank_one(tensor, weight, [vector] * plan.order)
         for method in methods:
-            found = pca.recover(tensor, method, seed=int(seed))
+            found = pca.recover(tensor, method, seed=int(seed), threads=threads)
             overlaps[method].append(round(pca.overlap(found.vector, vector), 4))
     return overlaps

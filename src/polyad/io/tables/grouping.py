@@ -24,6 +24,10 @@ from polyad.tensor import DenseTensor, Mode, SparseTensor
 from polyad.tensor.sparse import Reading
 
 
+class NoRows(ValueError):
+    """No row of a table is left to count."""
+
+
 class _Column(NamedTuple):
     """A column's distinct values, and which of them each group of rows has."""
 
@@ -227,7 +231,7 @@ def _kept_groups(
     if names := " or ".join(map(repr, dict.fromkeys(lacking))):
         leave_out(np.logical_and.reduce(present[:order]), f"have no value in {names}")
         if not kept.any():
-            raise ValueError(f"{name} has no rows with a value in {names}")
+            raise NoRows(f"{name} has no rows with a value in {names}")
         warnings.warn(f"{name}: {reasons[-1]}", stacklevel=4)
     for each, column in zip(wanted, columns, strict=True):
         for option, sign, side in ("since", 1, "before"), ("until", -1, "after"):
@@ -236,7 +240,7 @@ def _kept_groups(
                 stay = sign * bins >= sign * times.bin_of(option, time, each.unit)
                 leave_out(stay, f"lie {side} the {each.unit} of {time}")
     if not kept.any():
-        raise ValueError(f"{name} has no rows" + "".join(f"; {reason}" for reason in reasons))
+        raise NoRows(f"{name} has no rows" + "".join(f"; {reason}" for reason in reasons))
     return kept, [f"Read {total:,} rows" + "".join(f"; {reason}" for reason in reasons)]
 
 

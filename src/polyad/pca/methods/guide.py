@@ -51,6 +51,8 @@ def guide_for(swarm: Swarm) -> Guide:
 
 def _mode_gram(observed: Observed, mode: int) -> Array:
     """The Gram matrix of the unfolding whose rows are `mode`."""
+    if observed.held:
+        return observed.held.gram(mode)
     n = observed.shape[mode]
     moved = np.moveaxis(observed.array, mode, -1)
     gram = np.zeros((n, n))

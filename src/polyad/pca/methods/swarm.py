@@ -51,6 +51,10 @@ class Swarm:
         self.team = Team(min([threads, *(copy.parts for copy in self._copies.values())]))
 
     def pull(self, chains: Floats) -> Floats:
+        if held := self.observed.held:
+            vectors, blocks = self.observed.vectors(chains), range(len(self.observed.blocks))
+            pulls = np.vstack([held.contracted(vectors, [block], rough=True) for block in blocks])
+            return np.asarray(pulls * self._scales * np.float32(self.observed.pull_scale()))
         if not self._copies:
             return self.observed.pull(chains.astype(np.float64)).astype(np.float32)
         (left_out, first), *others = self._copies.items()
@@ -68,6 +72,8 @@ class Swarm:
 
     def gram(self) -> Floats:
         """Of a symmetric tensor's unfolding, up to a positive factor."""
+        if self.observed.held:
+            return self.observed.held.gram(self.observed.order - 1).astype(np.float32)
         return next(iter(self._copies.values())).gram()
 
     def multiplier(self, matrix: Array, block: slice) -> Callable[[Floats], Floats]:
@@ -112,7 +118,7 @@ def _layouts(observed: Observed) -> list[list[int]]:
 
     axes = sorted(range(observed.order), key=lambda axis: observed.shape[axis])
     lasts = [axis for axis in axes if observed.shape[axis] <= LONGEST_FIBRE][-2:]
-    if observed.order == 2 or len(lasts) < 2:
+    if observed.order == 2 or len(lasts) < 2 or observed.held:
         return []
     lasts = lasts[-1:] if observed.symmetric else lasts
     return [[*(axis for axis in axes if axis != last), last] for last in lasts]

@@ -1,4 +1,4 @@
-"""An experiment's folder: its plan, and every result on disk as soon as it is known."""
+"""The folder of an experiment or a checkpoint: its plan, and results as they come."""
 
 import json
 from collections.abc import Collection, Iterator, Mapping
@@ -8,20 +8,31 @@ from typing import Any
 from polyad.io.files import replacing
 
 
+def saved_plan(folder: Path) -> dict[str, Any]:
+    file = folder / "plan.json"
+    return dict(json.loads(file.read_text())) if file.exists() else {}
+
+
 class Journal:
     """Takes over `folder` if it is empty, or holds the same plan but for `extendable` entries."""
 
-    def __init__(self, folder: Path, plan: Mapping[str, Any], extendable: Collection[str]) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        plan: Mapping[str, Any],
+        extendable: Collection[str],
+        kind: str = "an experiment",
+    ) -> None:
         file, text = folder / "plan.json", json.dumps(plan, indent=2)
-        if file.exists():
-            saved = json.loads(file.read_text())
+        if saved := saved_plan(folder):
             for name, value in json.loads(text).items():
                 if name not in extendable and saved.get(name) != value:
                     raise ValueError(
-                        f"{folder} holds an experiment with {name} {saved.get(name)}, not {value}"
+                        f"{folder} holds {kind} with {name} {saved.get(name)}, not {value}"
                     )
-        elif folder.exists() and any(folder.iterdir()):
-            raise ValueError(f"{folder} is not empty, and holds no experiment to resume")
+        # A kill may have left only a draft of the plan.
+        elif folder.exists() and set(folder.iterdir()) - set(folder.glob(".polyad-*.tmp")):
+            raise ValueError(f"{folder} is not empty, and does not hold {kind} to resume")
         folder.mkdir(parents=True, exist_ok=True)
         with replacing(file) as stream:
             stream.write(text.encode())

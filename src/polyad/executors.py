@@ -1,0 +1,80 @@
+"""Work on a user's `concurrent.futures.Executor` or Dask client."""
+
+from collections import deque
+from collections.abc import Callable, Generator, Iterable
+from concurrent.futures import Executor, Future
+from itertools import islice
+from typing import Any, NamedTuple, TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class Boxed:
+    """Keeps Dask from searching a value for tasks, or taking it apart."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def opened(self) -> Any:
+        return self.value
+
+
+def is_dask(executor: object) -> bool:
+    return hasattr(executor, "get_executor") and hasattr(executor, "scheduler_info")
+
+
+def broadcast(client: Any, value: Any) -> Any:
+    """A Dask future for a value. Unlike a scattered one, it outlives the worker that holds it."""
+    import dask
+
+    with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"}):
+        return client.submit(Boxed.opened, Boxed(value), pure=False)
+
+
+class Pool(NamedTuple):
+    executor: Executor
+    client: Any = None
+
+    @classmethod
+    def of(cls, executor: Any) -> "Pool | None":
+        if executor is None or isinstance(executor, Pool):
+            return executor
+        if is_dask(executor):
+            return cls(executor.get_executor(pure=False), executor)
+        if not isinstance(executor, Executor):
+            raise TypeError(
+                f"executor must be a concurrent.futures.Executor or a Dask client, not {executor!r}"
+            )
+        return cls(executor)
+
+    def shared(self, value: Item) -> Item:
+        """Stands for a value that many tasks take, so that a cluster is sent it only once."""
+        stand_in: Item = broadcast(self.client, value) if self.client else value
+        return stand_in
+
+
+def in_order(
+    pool: Pool | None,
+    job: Callable[[Any, Item], Result],
+    common: Any,
+    items: Iterable[Item],
+    ahead: int,
+) -> Generator[Result, None, None]:
+    """`job(common, item)` for each item. Closing the iterator cancels what was begun `ahead`."""
+    if pool is None:
+        yield from (job(common, item) for item in items)
+        return
+    shared, waiting = pool.shared(common), iter(items)
+    futures: deque[Future[Result]] = deque()
+    try:
+        while True:
+            more = islice(waiting, ahead - len(futures))
+            futures.extend(pool.executor.submit(job, shared, item) for item in more)
+            if not futures:
+                return
+            yield futures[0].result()
+            futures.popleft()
+    finally:
+        for future in futures:
+            future.cancel()

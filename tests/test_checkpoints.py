@@ -1,0 +1,98 @@
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import polyad
+from polyad import ALS, LBFGSB, MU, PDNR, Adam, Cycle
+from polyad.stages import Adaptive, Merge, Pool
+from tests import oracles
+
+QUICK_ADAM = Adam(6, samples=(50, 50), steps=50, rate=0.05)
+FITS = {
+    "mu": {"method": MU(12), "starts": 2},
+    "into double precision": {"method": PDNR(60, tol=1e-7)},
+    "hybrid": {"method": Cycle([QUICK_ADAM, MU(4), Pool(MU(3)), Merge()], cycles=2, keep="best")},
+    "strategy": {"method": Cycle(Adaptive(QUICK_ADAM, MU(3)), cycles=3)},
+    "default": {},
+    "als": {"loss": "gaussian", "method": Cycle([ALS(25), LBFGSB(5)])},
+    "gaussian default": {"loss": "gaussian"},
+}
+
+
+class Killed(BaseException):
+    pass
+
+
+def steps(fit):
+    return [[(*step[:4], step.event) for step in run.history] for run in fit.runs]
+
+
+@pytest.mark.filterwarnings("ignore::polyad.DivergenceWarning")
+@pytest.mark.parametrize("options", FITS.values(), ids=FITS)
+def test_a_fit_cut_short_again_and_again_ends_with_the_same_bits(
+    small, options, tmp_path, monkeypatch
+):
+    monkeypatch.setattr("os.fsync", lambda file: None)
+    whole = polyad.fit(small, 4, seed=5, threads=1, **options)
+    total = sum(map(len, steps(whole)))
+    for cut in sorted({1, *np.random.default_rng(0).integers(1, total, 5).tolist(), total}):
+        seen = []
+
+        def kill(start, step, seen=seen, cut=cut):
+            seen.append(step)
+            if len(seen) == cut:
+                raise Killed
+
+        with pytest.raises(Killed):
+            polyad.fit(small, 4, seed=5, threads=1, **options, checkpoint=tmp_path, callback=kill)
+    resumed = polyad.fit(small, 4, **options, checkpoint=tmp_path)
+    assert (resumed.seed, steps(resumed)) == (5, steps(whole))
+    for own, other in zip(whole.runs, resumed.runs, strict=True):
+        assert (own.converged, own.stop) == (other.converged, other.stop)
+        assert oracles.same_bits(own.model, other.model)
+
+
+def test_a_killed_process_resumes_without_starting_over(small, tmp_path, monkeypatch):
+    script = """
+import os, signal, sys, polyad, polyad.cp.diary
+polyad.cp.diary._LEAST_WAIT, polyad.cp.diary._SAVING_SHARE = 0, 1e9
+tensor = polyad.planted((30, 20, 25), 3, 4000, seed=1).tensor
+kill = lambda start, step: step.iteration == 30 and os.kill(os.getpid(), signal.SIGKILL)
+polyad.fit(tensor, 6, method=polyad.MU(40), seed=0, checkpoint=sys.argv[1], callback=kill)
+"""
+    assert subprocess.run([sys.executable, "-c", script, tmp_path]).returncode == -signal.SIGKILL
+    whole, sweeps = polyad.fit(small, 6, method=MU(40), seed=0), []
+    advance = polyad.engines.cpu.sweeps.RowSolver.advance
+    monkeypatch.setattr(
+        "polyad.engines.cpu.sweeps.RowSolver.advance",
+        lambda *given: sweeps.append(1) or advance(*given),
+    )
+    assert oracles.same_bits(
+        polyad.fit(small, 6, method=MU(40), checkpoint=tmp_path).model, whole.model
+    )
+    assert len(sweeps) == 10
+
+
+def test_a_checkpoint_serves_only_its_own_fit(small, tmp_path):
+    own = {"tensor": small, "rank": 2, "method": MU(2), "seed": 0, "checkpoint": tmp_path / "c"}
+    polyad.fit(**own)
+    others = {
+        "tensor": small.with_values(small.values[::-1]),
+        "rank": 3,
+        "method": MU(3),
+        "seed": 1,
+    }
+    for name, value in others.items():
+        with pytest.raises(ValueError, match=f"holds a fit with {name.replace('tensor', 'data')}"):
+            polyad.fit(**own | {name: value})
+    with pytest.raises(ValueError, match="not empty"):
+        polyad.fit(**own | {"checkpoint": tmp_path})
+    with pytest.raises(ValueError, match="depends on the clock"):
+        polyad.fit(small, 2, budget=1, checkpoint=tmp_path / "d")
+    [file] = (tmp_path / "c").glob("*.npz")
+    file.write_bytes(file.read_bytes()[:200])
+    with pytest.raises(ValueError, match="damaged"):
+        polyad.fit(**own)
