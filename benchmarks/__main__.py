@@ -8,9 +8,11 @@ import warnings
 import polyad
 from benchmarks.analyst import anomalies, plumbing, ranks
 from benchmarks.general import adam_losses, dense_als, lbfgsb, recovery, restarts, sparse_als
+from benchmarks.gpu import gpu
 from benchmarks.iterations import adam, mu, threads
 from benchmarks.networks import moments
 from benchmarks.processes import memory, startup
+from benchmarks.scale import hundred_million, shards, spilling
 from benchmarks.search import newton, planted, search
 from benchmarks.spikes import false_alarms, order_four, other_spikes, spikes
 
@@ -33,6 +35,10 @@ BENCHMARKS = {
         adam_losses,
         recovery,
         restarts,
+        shards,
+        spilling,
+        hundred_million,
+        gpu,
     )
 }
 

@@ -31,7 +31,7 @@ def read_sharded(
     count: str | None = None,
     *,
     client: Any,
-    shard_size: int = 2_000_000,
+    shard_size: int = 4_000_000,
     **options: Any,
 ) -> ShardedTensor:
     """Have a Dask cluster read Parquet tables into a tensor that stays on its workers.

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polyad.engines.cluster import tasks
-from polyad.engines.cluster.shards import Shards
+from polyad.engines.cluster.shards import Shards, spread
 from polyad.engines.distant.nonzeros import Models, Nonzeros, Solved
 from polyad.engines.protocol import Matrix
 from polyad.kernels.packed import Doubles, pack
@@ -50,7 +50,8 @@ class ClusterNonzeros(Nonzeros):
         def lay_out() -> tuple[list[Any], ...]:
             (_, ends), futures = shards.by_rows(axis)
             spans = ends[:-1].tolist(), ends[1:].tolist()
-            return shards.mapped(tasks.lay_out_rows, (shards.shape, axis), futures, *spans), *spans
+            laid = shards.mapped(tasks.lay_out_rows, (shards.shape, axis), futures, *spans)
+            return spread(shards.client, laid), *spans
 
         scaled = [(factor * len(factor)).astype(np.float32) for factor in factors]
         turn = tasks.Turn(weights, list(scaled), axis, rule)

@@ -63,7 +63,7 @@ class Shards(ShardedTensor):
         cut = Cut.even(axis, lengths[axis], count)
         cut = cut if _is_even(lengths[axis], count) else Cut(None, np.arange(count + 1))
         futures = shuffled(client, pieces, cut, tuple(map(len, modes)))
-        return cls(client, modes, Dealt(cut, futures), reading)
+        return cls(client, modes, Dealt(cut, spread(client, futures)), reading)
 
     def is_long(self, axis: int) -> bool:
         """Whether none of a mode's rows is too much for one shard."""
@@ -96,6 +96,23 @@ class Shards(ShardedTensor):
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a sharded tensor belongs to its Dask client, and cannot be pickled")
+
+
+def spread(client: Any, futures: list[Any]) -> list[Any]:
+    """The same results, lying evenly on the workers' threads. Passes run where their shards lie."""
+    threads = [worker for worker, each in sorted(client.nthreads().items()) for _ in range(each)]
+    moved = list(futures)
+    for turn, worker in enumerate(threads[: len(futures)]):
+        own, place = (
+            slice(turn, None, len(threads)),
+            {"workers": [worker], "allow_other_workers": True},
+        )
+        moved[own] = client.map(_same, futures[own], pure=False, **place)
+    return moved
+
+
+def _same(result: Any) -> Any:
+    return result
 
 
 def lead_axis(lengths: list[Integers]) -> int:
