@@ -87,14 +87,14 @@ def shards(options):
 
 
 def spilling(options):
-    limit = 10**9
+    limit = 1_500_000_000
     table = Table(
-        "Two workers of 1 GB each fit a tensor of twice that",
+        "Two workers of 1.5 GB each fit a tensor of twice that",
         *("Nonzeros", "Tensor GB", "Seconds to load and lay out", "Seconds an iteration"),
         *("A worker's peak GB", "Workers lost"),
     )
     with tempfile.TemporaryDirectory() as folder:
-        write_events(folder, 105, options.seed)
+        write_events(folder, 155, options.seed)
         fit, opening, peak, lost = _sharded(folder, 2, limit, 3, shard_size=1_000_000)
     size, descends = 20 * fit.tensor.nnz, np.all(np.diff([s.objective for s in fit.history]) < 0)
     cells = (

@@ -1,5 +1,6 @@
 """Work on a user's `concurrent.futures.Executor` or Dask client."""
 
+import contextlib
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Executor, Future
@@ -8,6 +9,8 @@ from typing import Any, NamedTuple, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+_POLL_SECONDS, _PATIENCE = 5, 12
 
 
 class Boxed:
@@ -30,6 +33,28 @@ def broadcast(client: Any, value: Any) -> Any:
 
     with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"}):
         return client.submit(Boxed.opened, Boxed(value), pure=False)
+
+
+def gathered(client: Any, futures: list[Any]) -> list[Any]:
+    """Dask's results. Workers that pause for want of memory would otherwise be awaited forever."""
+    from distributed import wait
+
+    idle = 0
+    while idle < _PATIENCE:
+        with contextlib.suppress(TimeoutError):
+            wait(futures, _POLL_SECONDS)
+            return list(client.gather(futures))
+        workers = client.scheduler_info(n_workers=-1)["workers"].values()
+        idle = (
+            idle + 1
+            if any(worker["status"] == "paused" for worker in workers)
+            and not any(worker["metrics"]["task_counts"].get("executing") for worker in workers)
+            else 0
+        )
+    raise MemoryError(
+        "the cluster has stood still for a minute, with workers paused for want of memory; "
+        "give each more, at least 1.5 GB, or read with a smaller shard_size"
+    )
 
 
 class Pool(NamedTuple):

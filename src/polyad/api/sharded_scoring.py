@@ -18,6 +18,7 @@ from polyad.api import surprises
 from polyad.api.calibrating import split
 from polyad.engines.cluster.shards import Dealt, Shards, lead_axis
 from polyad.engines.cluster.shuffling import Cells
+from polyad.executors import gathered
 from polyad.tensor import Mode, Model, SparseTensor
 
 _CALIBRATING_CELLS = 1_000_000
@@ -56,7 +57,7 @@ def held_cells(model: Model, held: Shards, free: int | None) -> tuple[Any, Any]:
     """A sample of the observed and expected counts that scoring would list."""
     job, columns = _plan(model, held, free)
     common = job, min(1.0, _CALIBRATING_CELLS / max(1, held.nnz))
-    parts = held.client.gather(held.mapped(_sampled, common, *columns))
+    parts = gathered(held.client, held.mapped(_sampled, common, *columns))
     observed, expected = map(np.concatenate, zip(*parts, strict=True))
     return observed, expected
 
@@ -76,7 +77,7 @@ def score_cells(
     job, columns = _plan(model, new, calibration.free)
     common = job, calibration._replace(volume=calibration.volume / new.total), top
     scored, counts, strays = zip(
-        *new.client.gather(new.mapped(_scored, common, *columns)), strict=True
+        *gathered(new.client, new.mapped(_scored, common, *columns)), strict=True
     )
     own = surprises.own_labels(model, new)
     modes = [own[axis] if axis == job.free else mode for axis, mode in enumerate(model.modes)]
@@ -101,7 +102,9 @@ def _plan(model: Model, new: Shards, free: int | None) -> tuple[_Job, list[Seque
     job = _Job(model, new.modes, free, lead_axis(new.lengths) if free is None else free)
     (_, ends), futures = new.by_rows(job.axis)
     if free is None:
-        fullest, totals = zip(*new.client.gather(new.mapped(_overview, job, futures)), strict=True)
+        fullest, totals = zip(
+            *gathered(new.client, new.mapped(_overview, job, futures)), strict=True
+        )
         cells = _fullest(_joined(fullest), scoring.FULLEST)
         job = job._replace(total=scoring.steady_total(model, *cells, sum(totals)))
     return job, [futures, ends[:-1].tolist(), ends[1:].tolist()]

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from polyad import checks
-from polyad.executors import broadcast, is_dask
+from polyad.executors import broadcast, gathered, is_dask
 from polyad.io.files import PARQUET_ENDINGS, ending, matching
 from polyad.io.reading import read
 from polyad.tensor import Mode
@@ -16,7 +16,7 @@ from polyad.tensor.elsewhere import ShardedTensor
 from polyad.tensor.mode import STEPS
 from polyad.tensor.sparse import Reading
 
-_PIECE_ROWS = 1_000_000
+_PIECE_ROWS = 500_000
 
 
 class _Piece(NamedTuple):
@@ -61,7 +61,7 @@ def read_sharded(
     request = broadcast(client, (modes if isinstance(modes, str) else list(modes), count, options))
     paths, groups = [str(piece.file) for piece in pieces], [tuple(piece.groups) for piece in pieces]
     tensors = client.map(_read_piece, paths, groups, request=request, pure=False)
-    surveys = client.gather(client.map(_survey, tensors, pure=False))
+    surveys = gathered(client, client.map(_survey, tensors, pure=False))
     if not (found := [survey for survey in surveys if survey]):
         raise ValueError("the tables have no rows to count")
     for remark in list(dict.fromkeys(remark for survey in found for remark in survey.remarks))[:3]:
@@ -115,6 +115,7 @@ def _pieces(source: Any, size: int) -> Iterator[_Piece]:
 def _read_piece(file: str, groups: Sequence[int], request: Any) -> Any:
     from pyarrow import parquet
 
+    from polyad.engines.cluster.shuffling import release_arrow_memory
     from polyad.io.tables.grouping import NoRows
 
     modes, count, options = request
@@ -133,6 +134,7 @@ def _read_piece(file: str, groups: Sequence[int], request: Any) -> Any:
             return None
         except ValueError as error:
             raise ValueError(str(error).replace("the data frame", file)) from None
+    release_arrow_memory()
     remarks = [
         str(each.message).replace("the data frame", file)
         for each in caught

@@ -14,6 +14,7 @@ from polyad.engines.cluster import tasks
 from polyad.engines.cluster.shards import Shards, spread
 from polyad.engines.distant.nonzeros import Models, Nonzeros, Solved
 from polyad.engines.protocol import Matrix
+from polyad.executors import gathered
 from polyad.kernels.packed import Doubles, pack
 from polyad.kernels.rules import RowRule
 from polyad.tensor import Model, SparseTensor
@@ -35,8 +36,9 @@ class ClusterNonzeros(Nonzeros):
         return np.array(
             [
                 sum(
-                    shards.client.gather(
-                        shards.mapped(tasks.log_likelihood, packed, shards.base.futures)
+                    gathered(
+                        shards.client,
+                        shards.mapped(tasks.log_likelihood, packed, shards.base.futures),
                     )
                 )
             ]
@@ -56,7 +58,7 @@ class ClusterNonzeros(Nonzeros):
         scaled = [(factor * len(factor)).astype(np.float32) for factor in factors]
         turn = tasks.Turn(weights, list(scaled), axis, rule)
         futures = shards.mapped(tasks.solve_rows, turn, *shards.once(axis, lay_out))
-        rows, measures, lifts = zip(*shards.client.gather(futures), strict=True)
+        rows, measures, lifts = zip(*gathered(shards.client, futures), strict=True)
         return Solved((np.concatenate(rows) * weights)[None], np.max(measures), any(lifts))
 
     def ratios(self, models: Models, axis: int, precise: bool) -> Callable[[Doubles], Doubles]:
@@ -85,7 +87,7 @@ class ClusterNonzeros(Nonzeros):
         groups = np.split(amounts, np.searchsorted(amounts, ends[:-1]))
         own = [group - before for group, before in zip(groups, ends - shards.totals, strict=True)]
         futures = shards.mapped(tasks.events_at, own, shards.base.futures, range(len(own)))
-        return np.concatenate(shards.client.gather(futures))
+        return np.concatenate(gathered(shards.client, futures))
 
     def _stream_pass(self, name: str, table: Matrix) -> Matrix:
         result: Matrix = self._summed(tasks.lay_out_streams, tasks.stream_pass, (name, table))

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, NoReturn, Self
 import numpy as np
 
 from polyad.engines.cluster.shuffling import Cells, Cut, hashed, shuffled
-from polyad.executors import broadcast
+from polyad.executors import broadcast, gathered
 from polyad.kernels.packed import Integers
 from polyad.tensor import Mode
 from polyad.tensor.elsewhere import ShardedTensor, Summary
@@ -37,7 +37,7 @@ class Shards(ShardedTensor):
         vars(self).update(client=client, base=base, _kept={}, _lock=threading.RLock())
         found = client.map(_survey, base.futures, shape=shape, pure=False)
         counts, leasts, totals, checksums = zip(
-            *client.gather(client.map(_head, found)), strict=True
+            *gathered(client, client.map(_head, found)), strict=True
         )
         rows = np.split(self.summed(client.map(_tail, found)), np.cumsum(shape)[:-1], axis=1)
         vars(self).update(
@@ -92,7 +92,7 @@ class Shards(ShardedTensor):
         while len(futures) > _FAN_IN:
             groups = (futures[at : at + _FAN_IN] for at in range(0, len(futures), _FAN_IN))
             futures = [self.client.submit(_sum, *group, pure=False) for group in groups]
-        return _sum(*self.client.gather(futures))
+        return _sum(*gathered(self.client, futures))
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a sharded tensor belongs to its Dask client, and cannot be pickled")

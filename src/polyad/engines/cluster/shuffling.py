@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import pyarrow
 
 from polyad.kernels.packed import Doubles, Indices, Integers
 from polyad.tensor import SparseTensor
@@ -44,6 +45,11 @@ class Cut(NamedTuple):
         return np.asarray((hashed(coords) >> np.uint64(20)) % (len(self.ends) - 1), np.int32)
 
 
+def release_arrow_memory() -> None:
+    """Arrow keeps what it has freed, and Dask counts that against a worker's limit."""
+    pyarrow.default_memory_pool().release_unused()
+
+
 def hashed(coords: Indices) -> Any:
     return pd.util.hash_pandas_object(pd.DataFrame(coords), index=False).to_numpy()
 
@@ -66,6 +72,7 @@ def shuffled(client: Any, pieces: Sequence[Any], cut: Cut, shape: tuple[int, ...
 
 
 def _as_frame(cells: Cells, axis: int | None, ends: Integers) -> pd.DataFrame:
+    release_arrow_memory()
     columns = {str(mode): column for mode, column in enumerate(cells.coords.T)}
     return pd.DataFrame(
         columns | {"count": cells.values, "shard": Cut(axis, ends).shards_of(cells.coords)}
@@ -79,4 +86,5 @@ def _as_cells(frame: pd.DataFrame, shape: tuple[int, ...]) -> Cells:
         by_size = np.argsort(values)
         coords, values = coords[by_size], values[by_size]
     tensor = SparseTensor(coords, values, shape)
+    release_arrow_memory()
     return Cells(tensor.coords, tensor.values)
