@@ -17,7 +17,7 @@ def test_examples_of_fitting_run(example):
 
 
 @pytest.mark.parametrize(
-    "page", ["tensor-pca.md", "networks.md", "coming-from-pyttb.md", "losses.md"]
+    "page", ["tensor-pca.md", "networks.md", "coming-from-pyttb.md", "losses.md", "scale.md"]
 )
 def test_pages_run_and_their_assertions_hold(page):
     script = "\n".join(examples(page))

@@ -167,6 +167,20 @@ def test_an_als_pass_solves_each_row(form, nonnegative):
         np.testing.assert_allclose(found, design @ solved, atol=1e-7)
 
 
+def test_single_precision_passes_end_where_double_ones_do(monkeypatch):
+    array = planted("gaussian", (20, 30, 25))[0]
+    exact = polyad.fit(array, 3, loss="gaussian", method=ALS(), seed=0)
+    monkeypatch.setattr("polyad.engines.cpu.passes._ROUGH_CELLS", 0)
+    for stage in ALS(5), ALS():
+        fit = polyad.fit(array, 3, loss="gaussian", method=stage, seed=0)
+        assert fit.history[0].objective != exact.history[0].objective
+        assert fit.objective == pytest.approx(
+            ((array - fit.model.to_dense()) ** 2).sum(), rel=1e-12
+        )
+    assert fit.converged
+    assert fit.objective == pytest.approx(exact.objective, rel=1e-10)
+
+
 def test_plain_als_takes_tensorlys_steps():
     from tensorly.decomposition import parafac
 

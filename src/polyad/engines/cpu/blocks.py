@@ -44,9 +44,10 @@ def _narrowed(partial: Reals, factors: Sequence[Reals], axis: int) -> Doubles:
 
 
 def split_of(shape: tuple[int, ...]) -> tuple[int, int, int]:
-    """How many modes make the rows of the squarest matrix; and its rows and columns."""
+    """How many modes make the rows of a squarish matrix; and its rows and columns."""
     splits = [(at, math.prod(shape[:at]), math.prod(shape[at:])) for at in range(1, len(shape))]
-    return min(reversed(splits), key=lambda split: split[1] + split[2])
+    # Short rows keep a block of them in the cache.
+    return min(splits, key=lambda split: split[1] + 4 * split[2])
 
 
 class Blocks:
