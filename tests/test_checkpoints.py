@@ -76,6 +76,13 @@ polyad.fit(tensor, 6, method=polyad.MU(40), seed=0, checkpoint=sys.argv[1], call
     assert len(sweeps) == 10
 
 
+def test_a_time_limit_does_not_change_the_loss_that_is_recorded(small, tmp_path):
+    options = {"loss": "huber", "method": Cycle([LBFGSB(0), Adam(2, steps=50)]), "seed": 0}
+    cut = polyad.fit(small, 3, **options, checkpoint=tmp_path, time_limit=0)
+    whole, resumed = (polyad.fit(small, 3, **options, checkpoint=at) for at in (None, tmp_path))
+    assert (cut.loss, resumed.objective) == (whole.loss, whole.objective)
+
+
 def test_a_checkpoint_serves_only_its_own_fit(small, tmp_path):
     own = {"tensor": small, "rank": 2, "method": MU(2), "seed": 0, "checkpoint": tmp_path / "c"}
     polyad.fit(**own)

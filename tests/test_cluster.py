@@ -97,6 +97,28 @@ def test_shards_are_the_tensor_that_read_gives(client, events, unit):
         polyad.select_rank(other)
 
 
+@pytest.mark.parametrize(
+    ("mode", "parts"),
+    [
+        ("a:0/18/65", [[-1, 2], [30, 70]]),
+        ("a:2.5", [[-1, 2], [30, 11]]),
+        ("a:day", [["01/02/2024", "03/02/2024"], ["13/02/2024", "14/02/2024"]]),
+        ("a:day", [["02/13/2024", "02/03/2024"], ["13/02/2024", "02/03/2024"]]),
+    ],
+)
+def test_pieces_are_read_as_one_table(client, mode, parts, tmp_path):
+    for number, part in enumerate(parts):
+        pd.DataFrame({"a": part, "b": "x"}).to_parquet(tmp_path / f"{number}.parquet")
+    if "02/13/2024" in parts[0]:
+        with pytest.raises(ValueError, match="day-first and some month-first"):
+            polyad.read_sharded(tmp_path, [mode, "b"], client=client)
+        return
+    own = polyad.read(tmp_path / "*.parquet", [mode, "b"])
+    other = polyad.read_sharded(tmp_path, [mode, "b"], client=client)
+    assert (other.modes, other.reading.options) == (own.modes, own.reading.options)
+    np.testing.assert_array_equal(other.marginal(0), own.marginal(0))
+
+
 @pytest.mark.parametrize("last", ["when:day", "when:day_of_week"])
 def test_shards_are_scored_as_one_tensor_is(client, events, last, tmp_path):
     modes, (folder, table) = ["who", "what", last], events

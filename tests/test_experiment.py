@@ -21,7 +21,9 @@ def test_splits_equal_separate_hybrid_runs():
     records = trials.run_trial(PLAN, trial, None)
     assert [record.epochs for record in records] == [0, 3, 6, 9, 10]
     for record in records:
-        hybrid = polyad.Cycle([polyad.Adam(record.epochs), polyad.MU(10 - record.epochs)])
+        hybrid = polyad.Cycle(
+            [polyad.Adam(record.epochs, rate=1e-3), polyad.MU(10 - record.epochs)]
+        )
         separate = trials.fit_trial(PLAN, trial, tensor_of(PLAN), method=hybrid)
         assert record.objective == pytest.approx(separate.history[-1].objective, rel=1e-7)
 

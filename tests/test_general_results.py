@@ -104,6 +104,12 @@ def test_a_table_of_measurements_keeps_zeros_and_gaps():
     assert polyad.fit(tensor, 1, loss="gaussian", ridge=0.1, seed=0).terms.missing == 3
 
 
+@pytest.mark.parametrize("text", ["\N{MINUS SIGN}1200.5", "-1,200.5", "-1.200,5", "-1 200,5"])
+def test_measurements_may_have_marks(text):
+    table = pd.DataFrame({"who": ["a"], "what": ["x"], "level": [text]})
+    assert polyad.read(table, ["who", "what"], value="level").values.tolist() == [[-1200.5]]
+
+
 def test_the_command_line_mirrors_the_library(run):
     array, mask = planted("gamma", (10, 11, 12), 2)[0], hidden((10, 11, 12), 0.1)
     (

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -41,12 +41,21 @@ def claim(
         ],
         # A function's address differs from process to process.
         "method": re.sub(" at 0x[0-9a-f]+", "", repr(method)),
-        "init": init and _digest([init.weights, *init.factors]),
+        "given models": _digest(_models_in([init, method])),
         "seed": seed,
         **terms,
     }
     Journal(folder, plan, (), "a fit")
     return folder, seed
+
+
+def _models_in(value: object) -> Iterator[Any]:
+    """The arrays of the models that a stage holds, which its text does not show."""
+    if isinstance(value, Model):
+        yield from (value.weights, *value.factors)
+    elif isinstance(value, Stage | list | tuple):
+        for part in vars(value).values() if isinstance(value, Stage) else value:
+            yield from _models_in(part)
 
 
 def _digest(arrays: Iterable[Any]) -> str:

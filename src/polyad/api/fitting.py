@@ -152,7 +152,8 @@ def fit(
     rank = selection.rank if selection else rank
 
     began = time.perf_counter()
-    problem = tuned(problem, rank, seed, placement, began + limit / 2)
+    # What a checkpoint records must not depend on the clock.
+    problem = tuned(problem, rank, seed, placement, math.inf if folder else began + limit / 2)
     placement = replace(placement, checkpoint=folder)
     control = Control(deadline=began + limit)
     control.on_step = callback or control.on_step

@@ -10,7 +10,12 @@ from polyad.io.files import replacing
 
 def saved_plan(folder: Path) -> dict[str, Any]:
     file = folder / "plan.json"
-    return dict(json.loads(file.read_text())) if file.exists() else {}
+    if folder.is_file():
+        raise ValueError(f"{folder} is a file, but a folder is needed")
+    try:
+        return dict(json.loads(file.read_text())) if file.exists() else {}
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"{file} is damaged ({error})") from None
 
 
 class Journal:

@@ -58,10 +58,8 @@ def read_sharded(
 
     size = checks.whole_number("shard_size", shard_size, 1)
     pieces = list(_pieces(source, min(size, _PIECE_ROWS)))
-    request = broadcast(client, (modes if isinstance(modes, str) else list(modes), count, options))
-    paths, groups = [str(piece.file) for piece in pieces], [tuple(piece.groups) for piece in pieces]
-    tensors = client.map(_read_piece, paths, groups, request=request, pure=False)
-    surveys = gathered(client, client.map(_survey, tensors, pure=False))
+    names = modes if isinstance(modes, str) else list(modes)
+    tensors, surveys = _read_pieces(client, pieces, (names, count, options))
     if not (found := [survey for survey in surveys if survey]):
         raise ValueError("the tables have no rows to count")
     for remark in list(dict.fromkeys(remark for survey in found for remark in survey.remarks))[:3]:
@@ -112,11 +110,30 @@ def _pieces(source: Any, size: int) -> Iterator[_Piece]:
                 groups, rows = [], 0
 
 
+def _read_pieces(
+    client: Any, pieces: list[_Piece], request: tuple[Any, Any, dict[str, Any]]
+) -> tuple[list[Any], list[Any]]:
+    """Futures of the pieces, and their surveys. All dates are read in one order."""
+    paths, groups = [str(piece.file) for piece in pieces], [tuple(piece.groups) for piece in pieces]
+    tensors = client.map(_read_piece, paths, groups, request=broadcast(client, request), pure=False)
+    surveys = gathered(client, client.map(_survey, tensors, pure=False))
+    doubts = [each for each in surveys if isinstance(each, str)]
+    shown = {each.options.get("dates") for each in surveys if isinstance(each, _Survey)} - {None}
+    if len(shown) > 1:
+        raise ValueError(f"some of the tables' dates are {' and some '.join(sorted(shown))}")
+    if shown and not request[2].get("dates"):
+        return _read_pieces(client, pieces, (*request[:2], request[2] | {"dates": shown.pop()}))
+    if doubts:
+        raise ValueError(doubts[0])
+    return tensors, surveys
+
+
 def _read_piece(file: str, groups: Sequence[int], request: Any) -> Any:
     from pyarrow import parquet
 
     from polyad.engines.cluster.shuffling import release_arrow_memory
     from polyad.io.tables.grouping import NoRows
+    from polyad.io.tables.times import AMBIGUOUS
 
     modes, count, options = request
     with parquet.ParquetFile(file) as table, warnings.catch_warnings(record=True) as caught:
@@ -133,7 +150,10 @@ def _read_piece(file: str, groups: Sequence[int], request: Any) -> Any:
         except NoRows:
             return None
         except ValueError as error:
-            raise ValueError(str(error).replace("the data frame", file)) from None
+            message = str(error).replace("the data frame", file)
+            if AMBIGUOUS in message:  # Another piece may show the order.
+                return message
+            raise ValueError(message) from None
     release_arrow_memory()
     remarks = [
         str(each.message).replace("the data frame", file)
@@ -150,9 +170,9 @@ class _Survey(NamedTuple):
     remarks: list[str]
 
 
-def _survey(piece: Any) -> _Survey | None:
-    if piece is None:
-        return None
+def _survey(piece: Any) -> _Survey | str | None:
+    if isinstance(piece, str | None):
+        return piece
     coords, _, modes, options, remarks = piece
     lengths = [
         np.bincount(column, minlength=len(mode))
@@ -170,6 +190,7 @@ def _placed(piece: Any, rows: list[Any]) -> Any:
 
 def _merged(modes: Sequence[Mode]) -> Mode:
     """The mode that one table of all the pieces would have."""
+    from polyad.io.tables.intervals import Intervals
     from polyad.io.tables.times import MAX_BINS
     from polyad.io.tables.values import categories
 
@@ -180,9 +201,10 @@ def _merged(modes: Sequence[Mode]) -> Mode:
         return categories(
             first.name, list({str(label) for mode in modes for label in mode.labels})
         )[0]
-    if first.unit not in STEPS:
-        raise ValueError(f"in shards, bin {first.name!r} at given edges, as in 'age:0/18/65'")
-    ends = np.array([str(mode.labels[at]) for mode in modes for at in (0, -1)], "datetime64")
+    extremes = [str(mode.labels[at]) for mode in modes for at in (0, -1)]
+    if intervals := Intervals.parse(first.unit):
+        return intervals.spanning(first.name, extremes)
+    ends = np.array(extremes, "datetime64")
     bins = (ends.max() - ends.min()).astype(int) // STEPS[first.unit] + 1
     checks.whole_number(f"the number of bins of {first.name!r}", int(bins), 1, MAX_BINS)
     labels = (ends.min() + STEPS[first.unit] * np.arange(bins)).astype(str)

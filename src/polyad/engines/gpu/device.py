@@ -31,6 +31,13 @@ class Device:
             raise ValueError(f"device={name!r} needs an NVIDIA GPU and its driver, and found none")
         if (self.torch.index or 0) >= (count := torch.cuda.device_count()):
             raise ValueError(f"there is no {name}: this machine has {count} GPU(s)")
+        if self.torch.index is None:  # Each thread has its own current device.
+            self.torch = torch.device("cuda", torch.cuda.current_device())
+
+    def finish(self) -> None:
+        """Other threads use other streams, which do not wait for this one's work."""
+        if not self.is_interpreted:
+            torch.cuda.synchronize(self.torch)
 
     def free_bytes(self) -> float:
         if self.is_interpreted:

@@ -1,5 +1,6 @@
 """`Nonzeros` on a GPU. The cells go there once, sorted by each mode in turn."""
 
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -30,9 +31,9 @@ class GpuNonzeros(Nonzeros):
         order, rows = tensor.order, sum(tensor.shape)
         if rows >= 2**31:
             raise ValueError(f"a GPU takes modes of under 2**31 indices in all, not {rows:,}")
-        # The layouts; then what sorting, or one start's likelihood, needs besides.
+        # The layouts; then what sorting, or a pass in chunks, needs besides.
         held = tensor.nnz * (order * (4 * order + 8) + 4 * order + 32) + 24 * _CHUNK
-        each = 8 * _COPIES * rows * rank + 16 * tensor.nnz
+        each = 8 * _COPIES * rows * rank + 32 * tensor.nnz
         device.require(f"a fit of {tensor.nnz:,} nonzeros at rank {rank}", held + each)
         self.room_for_starts = int(min((device.free_bytes() - held) / each, 2**15))
         self.xp, self.batcher, self._device = xp, Batcher(), device
@@ -46,6 +47,8 @@ class GpuNonzeros(Nonzeros):
         orders = (torch.argsort(row, stable=True) for row in self._rows[1:])
         self._sorted = [(self._rows, self._values)]
         self._sorted += [(self._rows[:, at].contiguous(), self._values[at]) for at in orders]
+        self._chunking = threading.Lock()  # There is room for one start's chunks.
+        device.finish()
 
     def put(self, array: NDArray[Any]) -> Array:
         return self._device.put(array)
@@ -81,21 +84,23 @@ class GpuNonzeros(Nonzeros):
     def event_entropies(self, rates: Matrix) -> Doubles:
         table, rank = self.put(rates), rates.shape[1]
         sums = table.new_zeros((rank, rank), dtype=torch.float64)
-        for rows, counts in self._chunks(rank * max(rank, self.tensor.order)):
-            parts = table[rows].prod(dim=0)
-            parts /= parts.sum(dim=1, keepdim=True) + 1e-30
-            amounts = torch.where(parts > NEGLIGIBLE, parts * counts[:, None], 0)
-            logs = torch.log1p(parts[:, None] / parts.clamp(min=NEGLIGIBLE)[..., None])
-            sums += (amounts.float()[..., None] * logs).sum(dim=0)
+        with self._chunking:
+            for rows, counts in self._chunks(rank * max(rank, self.tensor.order)):
+                parts = table[rows].prod(dim=0)
+                parts /= parts.sum(dim=1, keepdim=True) + 1e-30
+                amounts = torch.where(parts > NEGLIGIBLE, parts * counts[:, None], 0)
+                logs = torch.log1p(parts[:, None] / parts.clamp(min=NEGLIGIBLE)[..., None])
+                sums += (amounts.float()[..., None] * logs).sum(dim=0)
         return self.get(sums)
 
     def sum_neighbours(self, vectors: Matrix) -> Matrix:
         table = self.put(vectors)
         sums = torch.zeros_like(table)
-        for rows, counts in self._chunks(vectors.shape[1] * self.tensor.order):
-            events = table[rows].sum(dim=0) * counts[:, None].float()
-            for row in rows:
-                sums.index_add_(0, row, events)
+        with self._chunking:
+            for rows, counts in self._chunks(vectors.shape[1] * self.tensor.order):
+                events = table[rows].sum(dim=0) * counts[:, None].float()
+                for row in rows:
+                    sums.index_add_(0, row, events)
         return self.get(sums)
 
     def events_at(self, places: Doubles) -> NDArray[Any]:
@@ -108,4 +113,4 @@ class GpuNonzeros(Nonzeros):
 
     def _chunks(self, numbers_per_cell: int) -> Iterator[tuple[Array, Array]]:
         step = max(1, _CHUNK // numbers_per_cell)
-        return zip(self._rows.split(step, dim=1), self._values.split(step), strict=True)
+        yield from zip(self._rows.split(step, dim=1), self._values.split(step), strict=True)

@@ -3,7 +3,7 @@
 import math
 import re
 from bisect import bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from itertools import pairwise
@@ -55,6 +55,11 @@ class Intervals:
             )
         mode = Mode(name, map(self._label, range(first, last + 1)), ordered=True)
         return mode, (bins - first).astype(np.intp)
+
+    def spanning(self, name: str, labels: Iterable[object]) -> Mode:
+        """The mode that has these of its labels, and all between them."""
+        lows = (Decimal(str(label)[1:].partition(",")[0]) for label in labels)
+        return self.binned(name, np.array(list(map(self._bin, lows))))[0]
 
     def _bin(self, number: Decimal) -> int:
         if len(self.numbers) == 1:

@@ -14,6 +14,7 @@ from polyad.io.tables.sources import literal
 from polyad.io.tables.values import NO_VALUE, BadValue
 from polyad.tensor import Mode
 
+AMBIGUOUS = "is ambiguous; set dates to"
 MAX_BINS = 1_000_000
 DATE_ORDERS = {
     "day-first": "'%d %m %y', '%d %m %Y'",
@@ -167,7 +168,7 @@ def _readings(database: DuckDBPyConnection, orders: list[str]) -> list[int]:
         differing, example = misfits(f"time{possible[0]} != time{other}")
         if differing:
             choices = " or ".join(orders[place] for place in possible)
-            raise BadValue(example, f"is ambiguous; set dates to {choices}")
+            raise BadValue(example, f"{AMBIGUOUS} {choices}")
     return possible
 
 

@@ -15,6 +15,7 @@ NO_VALUE = "", "na", "n/a", "nan", "nat", "null", "none"
 
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _GROUPED = re.compile(r"[1-9]\d{0,2}(?P<mark>[,. '])\d{3}((?P=mark)\d{3})*")
+_GROUPED_DECIMAL = re.compile(_GROUPED.pattern + r"(?!(?P=mark))[,.]\d+")
 
 
 class BadValue(Exception):
@@ -91,7 +92,11 @@ def _number(text: str | None, separator: str) -> float:
 
 
 def _formatted_number(text: str, separator: str) -> float:
-    plain = unicodedata.normalize("NFKC", text).strip()
+    plain = unicodedata.normalize("NFKC", text).strip().replace("\N{MINUS SIGN}", "-")
+    if both := _GROUPED_DECIMAL.fullmatch(plain):
+        return float(plain.replace(both["mark"], "").replace(",", "."))
+    if plain.startswith("-") and plain[1:2].isdigit():
+        return -_number(plain[1:], separator)
     if grouped := _GROUPED.fullmatch(plain):
         # Where the comma is the decimal mark, files are not separated by commas.
         if plain.count(",") == 1 and separator != ",":
