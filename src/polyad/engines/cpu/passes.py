@@ -22,9 +22,15 @@ from polyad.tensor import DenseTensor, Model
 _MOST_PRODUCTS = 8_000_000
 # Poisson counts are always a list. With this share of nonzeros, blocks are quicker all the same.
 _FULL = 0.4
+_LEAST_DIFFERENCE = 1e-4
 _ROUGH_CELLS, _ROUGH_SIZES = 500_000, (1e-9, 1e9)
 
 _pairs = cache(np.tril_indices)
+
+
+def _uncancelled(factors: Factors) -> float:
+    """The sum of the components' squared lengths."""
+    return float(np.prod([np.einsum("ri,ri->r", each, each) for each in factors], axis=0).sum())
 
 
 class CpuPasses:
@@ -57,6 +63,13 @@ class CpuPasses:
         return penalty + value, error
 
     def gradient(self, factors: Factors) -> tuple[float, Factors]:
+        if self._is_dense and self._problem.is_least_squares and not self._data.missing:
+            # Two products and no pass over the residuals, unless those are lost in the difference.
+            sides = list(self.contractions(factors, list(range(len(factors))), rough=False))
+            energy, slopes = zeros.closed_form(self._problem, factors)
+            value = self._data.squares - 2 * float(np.vdot(sides[0], factors[0])) + energy
+            if value > _LEAST_DIFFERENCE * (self._data.squares + _uncancelled(factors)):
+                return value, [slope - 2 * side for slope, side in zip(slopes, sides, strict=True)]
         return self._sweep("gradient", factors, factors)
 
     def curvatures(self, factors: Factors) -> Factors:
