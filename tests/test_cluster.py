@@ -1,7 +1,9 @@
 """Executors and shards, on real worker processes."""
 
+import logging
 import os
 import signal
+import time
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from multiprocessing import get_context
 
@@ -11,6 +13,7 @@ import pytest
 
 import polyad
 from polyad import MU, PDNR
+from polyad.executors import gathered
 from polyad.experiments.phase.plan import plan_for
 from polyad.experiments.phase.running import run_experiment
 from tests import oracles
@@ -173,3 +176,23 @@ def test_a_worker_killed_in_mid_fit_changes_nothing(client, tmp_path):
     )
     client.wait_for_workers(2)
     assert set(client.run(os.getpid).values()) != set(victims.values())
+
+
+def test_workers_paused_for_memory_are_not_awaited_forever(monkeypatch):
+    distributed = pytest.importorskip("distributed")
+    monkeypatch.setattr("polyad.executors._POLL_SECONDS", 0.2)
+    monkeypatch.setattr("polyad.executors._PATIENCE", 3)
+    # A worker's own code already exceeds this share of its limit.
+    memory = {"distributed.worker.memory.pause": 0.001}
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    quiet = {"scheduler_kwargs": {"dashboard": False}, "silence_logs": logging.CRITICAL}
+    with (
+        pytest.importorskip("dask").config.set(memory),
+        distributed.Client(
+            n_workers=1, memory_limit="2GB", set_as_default=False, **loopback, **quiet
+        ) as own,
+    ):
+        while own.run(lambda dask_worker: dask_worker.status.name).popitem()[1] != "paused":
+            time.sleep(0.05)
+        with pytest.raises(MemoryError, match="paused for want of memory"):
+            gathered(own, [own.submit(abs, -1)])

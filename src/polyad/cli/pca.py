@@ -1,7 +1,7 @@
 """`polyad pca`."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
@@ -64,30 +64,13 @@ def pca(
     tensor, labels = read_dense(file, index_base)
     seed = checks.seed(seed)
     symmetric = {"auto": None, "one": True, "per-mode": False}[vectors]
+    options: dict[str, Any] = {"symmetric": symmetric, "level": level, "seed": seed}
+    options |= {"threads": threads, "device": device}
     if spikes == 1:
-        found = [
-            polyad.pca.recover(
-                tensor,
-                method,
-                symmetric=symmetric,
-                level=level,
-                seed=seed,
-                threads=threads,
-                device=device,
-            )
-        ]
+        found = [polyad.pca.recover(tensor, method, **options)]
     else:
         count = None if spikes == "all" else checks.whole_number("spikes", spikes, 1, MOST_SPIKES)
-        found = polyad.pca.recover_many(
-            tensor,
-            count,
-            method,
-            symmetric=symmetric,
-            level=level,
-            seed=seed,
-            threads=threads,
-            device=device,
-        )
+        found = polyad.pca.recover_many(tensor, count, method, **options)
     if output:
         with replacing(output) as stream:
             stream.writelines(map(str.encode, spike_table(found, labels)))

@@ -91,7 +91,10 @@ def plot_runs(runs: Sequence[Run], scale: float, ax: Axes | None) -> Axes:
     axes = _axes(ax)
     gaps = [run.objective - runs[0].objective for run in runs]
     axes.scatter(gaps, [match_score(runs[0].model, run.model) for run in runs], clip_on=False)
-    axes.set_xscale("symlog", linthresh=1e-6 * scale or 1)
+    small = 1e-6 * scale or 1
+    axes.set_xscale("symlog", linthresh=small)
+    # Runs that agree must not be spread over an axis of their rounding errors.
+    axes.set_xlim(0, max(100 * small, 2 * max(gaps)))
     axes.set(
         xlabel=f"a run's {_measure(scale)} above the best",
         ylabel="match with the best",
