@@ -1,8 +1,6 @@
 """Checks of arguments, with messages that name the argument."""
 
-import math
 import numbers
-import os
 import re
 import secrets
 from collections.abc import Collection
@@ -11,12 +9,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from polyad.capacity import available_cores, available_memory
+
 MAX_RANK = 10_000
 
 
 def whole_number(name: str, value: object, minimum: int, maximum: int | None = None) -> int:
     """Return `value` as an int, if it is a whole number within the bounds."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+    if isinstance(value, bool) or not isinstance(value, (int, numbers.Integral)):
         raise TypeError(f"{name} must be a whole number, not {value!r}")
     number = int(value)
     if number < minimum:
@@ -28,7 +28,7 @@ def whole_number(name: str, value: object, minimum: int, maximum: int | None = N
 
 def real_number(name: str, value: object, interval: str = "[0, inf)") -> float:
     """Return `value` as a float, if it lies in an interval written like ``"(0, 1]"``."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+    if isinstance(value, bool) or not isinstance(value, (float, int, numbers.Real)):
         raise TypeError(f"{name} must be a number, not {value!r}")
     number = float(value)
     low, high = map(float, interval[1:-1].split(","))
@@ -74,23 +74,18 @@ def seed(value: object) -> int:
     return secrets.randbits(32) if value is None else whole_number("seed", value, 0)
 
 
-def available_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def threads(value: object) -> int:
     """The number of threads to use: at most, and by default, one for each core."""
     cores = available_cores()
     return cores if value is None else min(cores, whole_number("threads", value, 1))
 
 
-def fits_in_memory(what: str, size: float) -> None:
-    """Refuse work that needs `size` bytes, more than the machine has."""
-    known = hasattr(os, "sysconf")
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if known else math.inf
-    if size > memory:
+def fits_in_memory(what: str, size: float, hint: str = "") -> None:
+    """Refuse work that needs `size` bytes, more than this process may have."""
+    if size > (memory := available_memory()):
+        needed = f"{size / 10**9:,.1f}" if size < 1e24 else "countless"
         raise ValueError(
-            f"{what} needs {size / 1e9:,.1f} GB of memory; this machine has {memory / 1e9:,.1f} GB"
+            f"{what} needs {needed} GB of memory; this process may use {memory / 1e9:,.1f} GB{hint}"
         )
 
 

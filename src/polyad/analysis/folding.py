@@ -8,10 +8,8 @@ from numpy.typing import NDArray
 from polyad.analysis.tails import Reals
 from polyad.tensor import Mode, Model, SparseTensor
 
-_MOST_PASSES = 200
-# The share of the events that a pass may still move.
-_SETTLED = 1e-4
-_LEAST_RATE = 1e-200
+# A count over this many times its rate, plus this many, is a burst.
+_BURST = 3.0, 10.0
 
 
 class Aligned(NamedTuple):
@@ -60,28 +58,14 @@ def aligned(model: Model, new: SparseTensor, free: int | None) -> Aligned:
 
 def without_bursts(counts: Reals, rates: Reals) -> Reals:
     """Left whole, a burst would raise the rates around it, and make their cells look short."""
-    return np.minimum(counts, 3 * rates + 10)
+    return np.minimum(counts, _BURST[0] * rates + _BURST[1])
 
 
 def folded_in(model: Model, new: SparseTensor, axis: int, robust: bool = False) -> Model:
     """The model of `new` in which only mode `axis` has changed. Columns must sum to 1."""
-    from scipy.sparse import csr_array
+    from polyad.engines.cpu.folding import loadings_of
 
-    rows = new.coords[:, axis]
-    products = np.ones((new.nnz, model.rank))
-    for other, factor in enumerate(model.factors):
-        if other != axis:
-            products *= factor[new.coords[:, other]]
-    by_slice = csr_array((new.values, (rows, np.arange(new.nnz))), (new.shape[axis], new.nnz))
-    cells = by_slice.indices
-    loadings = np.outer(new.marginal(axis), model.weights / model.weights.sum())
-    for _ in range(_MOST_PASSES):
-        rates = np.einsum("cr,cr->c", products, loadings.take(rows, axis=0))
-        counts = without_bursts(new.values, rates) if robust else new.values
-        by_slice.data = (counts / np.maximum(rates, _LEAST_RATE))[cells]
-        before, loadings = loadings, loadings * np.asarray(by_slice @ products)
-        if np.abs(loadings - before).sum() <= _SETTLED * loadings.sum():
-            break
+    loadings = loadings_of(model, new, axis, _BURST if robust else (0.0, np.inf))
     factors = [loadings if other == axis else factor for other, factor in enumerate(model.factors)]
     modes = [new.modes[axis] if other == axis else mode for other, mode in enumerate(model.modes)]
     return Model(np.ones(model.rank), factors, modes).normalised()

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from polyad.tensor import Model
+from polyad.tensor import Model, columns
 from polyad.tensor.model import unit_columns
+from polyad.tensor.observations import Doubles
 
 
 class Matching(NamedTuple):
@@ -19,9 +20,21 @@ class Matching(NamedTuple):
 
 def cosines(a: Model, b: Model) -> NDArray[np.float64]:
     """For each component of one model and of the other, the product of their columns' cosines."""
-    units = unit_columns(a.weights, a.factors, 2)[1]
-    pairs = zip(units, units if b is a else unit_columns(b.weights, b.factors, 2)[1], strict=True)
-    return np.asarray(np.prod([x.T @ y for x, y in pairs], axis=0))
+    return _compared(a, b)[0]
+
+
+def _compared(a: Model, b: Model) -> tuple[Doubles, Doubles, Doubles]:
+    """Those products, and the weights that each model's components have with unit columns."""
+    products, weights = np.ones((a.rank, b.rank)), [a.weights, b.weights]
+    for pair in zip(a.factors, b.factors, strict=True):
+        lengths = [np.sqrt(columns.squares(factor)) for factor in pair]
+        weights = [each * length for each, length in zip(weights, lengths, strict=True)]
+        if all(length.all() for length in lengths):
+            products *= pair[0].T @ pair[1] / lengths[0][:, None] / lengths[1]
+        else:
+            first, second = (unit_columns(np.ones(1), [factor], 2)[1][0] for factor in pair)
+            products *= first.T @ second
+    return products, weights[0], weights[1]
 
 
 def match_components(a: Model, b: Model, *, weight_penalty: bool = True) -> Matching:
@@ -35,12 +48,12 @@ def match_components(a: Model, b: Model, *, weight_penalty: bool = True) -> Matc
             )
     if a.shape != b.shape:
         raise ValueError(f"the models have different shapes, {a.shape} and {b.shape}")
-    a, b = a.normalised(norm=2), b.normalised(norm=2)
-    scores = cosines(a, b) * np.outer(
-        np.where(a.weights < 0, -1, 1), np.where(b.weights < 0, -1, 1)
-    )
+    scores, own, other = _compared(a, b)
+    if not np.isfinite(np.append(own, other)).all():
+        raise ValueError("a model's components are too large for 64-bit numbers")
+    scores *= np.outer(np.where(own < 0, -1, 1), np.where(other < 0, -1, 1))
     if weight_penalty:
-        sizes = np.abs(a.weights)[:, None], np.abs(b.weights)[None, :]
+        sizes = abs(own)[:, None], abs(other)[None, :]
         smaller, larger = np.minimum(*sizes), np.maximum(*sizes)
         scores *= np.divide(smaller, larger, out=np.ones_like(larger), where=larger > 0)
     first, second = linear_sum_assignment(scores, maximize=True)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from polyad.tensor import Model
+from polyad.tensor import Model, columns
 
 _DISCOUNT = 0.6
 
@@ -16,5 +16,5 @@ def smoothed(model: Model, event: float = 1.0) -> Model:
     factors = []
     for factor in model.factors:
         given = _DISCOUNT * np.minimum(factor, event / np.maximum(model.weights, event))
-        factors.append(factor - given + given.mean(axis=0))
+        factors.append(factor - given + columns.reduced(np.add, given) / len(given))
     return Model(model.weights, factors, model.modes)

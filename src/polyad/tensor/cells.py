@@ -43,11 +43,12 @@ def empty_cells_above(
     model: Model, occupied: Cells, least: float, most: int | None = None
 ) -> Cells:
     cells = cells_above(model, least, most)
-    if not len(cells):
+    if not (len(cells) and len(occupied)):
         return cells
     keys = sort_keys(np.concatenate([cells, occupied]), model.shape)
-    wanted, taken = keys[: len(cells)], np.sort(np.append(keys[len(cells) :], keys.max() + 1))
-    return np.asarray(cells[taken[np.searchsorted(taken, wanted)] != wanted])
+    wanted, taken = keys[: len(cells)], keys[len(cells) :]
+    taken.sort(kind="stable")  # Quick on what is in order already.
+    return cells.compress(taken.take(np.searchsorted(taken, wanted), mode="clip") != wanted, axis=0)
 
 
 def likeliest_empty(model: Model, occupied: Cells, count: int) -> Cells:

@@ -36,14 +36,15 @@ class DenseTensor:
         reading: Reading | None = None,
     ) -> None:
         array, mask = unmasked(values)
-        object.__setattr__(self, "reading", reading or Reading())
-        object.__setattr__(self, "shape", checked_shape(array.shape))
-        object.__setattr__(self, "modes", modes_for(self.shape, modes))
-        checks.fits_in_memory(f"a dense tensor of shape {self.shape}", 8 * array.size)
-        array = np.where(mask, np.nan, array) if np.any(mask) else array
-        view = np.require(array, np.float64, ["C", "A"]).view()
+        shape = checked_shape(array.shape)
+        labelled = modes_for(shape, modes)
+        if array.dtype != np.float64 or not array.flags.carray or mask is not np.False_:
+            checks.fits_in_memory(f"a dense tensor of shape {shape}", 8 * array.size)
+            array = np.where(mask, np.nan, array) if np.any(mask) else array
+            array = np.require(array, np.float64, ["C", "A"])
+        view = array.view()
         view.setflags(write=False)
-        object.__setattr__(self, "values", view)
+        vars(self).update(values=view, shape=shape, modes=labelled, reading=reading or Reading())
 
     @property
     def order(self) -> int:

@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from polyad import checks
+from polyad.tensor import columns
 
 MAX_ORDER = 32
 MAX_SIZE = 2**31 - 1
@@ -75,34 +77,39 @@ def _distinct_labels(name: str, labels: Iterable[Any]) -> Labels:
 
 
 def checked_shape(shape: Iterable[int]) -> tuple[int, ...]:
-    if not isinstance(shape, Iterable):
+    if not isinstance(shape, (tuple, Iterable)):
         raise TypeError(f"shape must be a sequence of sizes, not {shape!r}")
     sizes = tuple(shape)
     if not 2 <= len(sizes) <= MAX_ORDER:
         raise ValueError(f"a tensor has 2 to {MAX_ORDER} modes, not {len(sizes)}")
+    if set(map(type, sizes)) == {int} and 1 <= min(sizes) <= max(sizes) <= MAX_SIZE:
+        return sizes
     return tuple(
         checks.whole_number(f"the size of mode {axis}", size, 1, MAX_SIZE)
         for axis, size in enumerate(sizes)
     )
 
 
+@lru_cache
+def _numbered(shape: tuple[int, ...]) -> tuple[Mode, ...]:
+    return tuple(Mode(f"mode{axis}", range(size)) for axis, size in enumerate(shape))
+
+
 def modes_for(shape: tuple[int, ...], modes: Sequence[Mode | str] | None) -> tuple[Mode, ...]:
     """Complete `modes` (modes, bare names or nothing) to one mode per axis of `shape`."""
     if modes is None:
-        modes = [f"mode{axis}" for axis in range(len(shape))]
+        return _numbered(shape)
     if isinstance(modes, str) or len(modes) != len(shape):
         raise ValueError(f"modes must list one name or Mode for each of the {len(shape)} modes")
-    complete = tuple(
-        mode if isinstance(mode, Mode) else Mode(mode, range(size))
-        for mode, size in zip(modes, shape, strict=True)
-    )
-    for mode, size in zip(complete, shape, strict=True):
-        if len(mode) != size:
+    complete: dict[str, Mode] = {}
+    for given, size in zip(modes, shape, strict=True):
+        mode = given if isinstance(given, Mode) else Mode(given, range(size))
+        if len(mode.labels) != size:
             raise ValueError(f"mode {mode.name!r} has {len(mode)} labels for a size of {size}")
-    name, uses = Counter(mode.name for mode in complete).most_common(1)[0]
-    if uses > 1:
-        raise ValueError(f"{uses} modes are named {name!r}")
-    return complete
+        if mode.name in complete:
+            raise ValueError(f"more than one mode is named {mode.name!r}")
+        complete[mode.name] = mode
+    return tuple(complete.values())
 
 
 def axis_of(modes: Sequence[Mode], mode: object) -> int:
@@ -132,11 +139,10 @@ def checked_coords(coords: ArrayLike, shape: tuple[int, ...]) -> NDArray[Any]:
     if array.dtype.kind == "f" and (fractional := array != np.floor(array)).any():
         row, axis = np.argwhere(fractional)[0]
         raise ValueError(f"coords[{row}] has index {array[row, axis]} in mode {axis}: not whole")
-    for axis, size in enumerate(shape):
-        column = array[:, axis]
-        if column.min() < 0 or column.max() >= size:
-            row = np.argmax((column < 0) | (column >= size))
-            raise ValueError(
-                f"coords[{row}] has index {column[row]} in mode {axis}, outside 0 to {size - 1}"
-            )
+    if array.min() < 0 or (columns.reduced(np.maximum, array) >= shape).any():
+        row, axis = np.argwhere((array < 0) | (array >= shape))[0]
+        raise ValueError(
+            f"coords[{row}] has index {array[row, axis]} in mode {axis}, "
+            f"outside 0 to {shape[axis] - 1}"
+        )
     return array if array.dtype.kind == "i" else array.astype(np.int32)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache, reduce
 from importlib import import_module
 from typing import Any, Self
 
@@ -10,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from polyad import checks
+from polyad.tensor import columns
 from polyad.tensor.mode import Mode, checked_coords, checked_shape, modes_for
 
 _BLOCK_ENTRIES = 1 << 16
@@ -55,9 +57,18 @@ class Model:
                     f"factors[{axis}] must be a matrix with one column for each of the "
                     f"{len(vector)} weights, not shape {matrix.shape}"
                 )
-        object.__setattr__(self, "weights", vector)
-        object.__setattr__(self, "factors", matrices)
-        object.__setattr__(self, "modes", modes_for(checked_shape(map(len, matrices)), modes))
+        labelled = modes_for(checked_shape(tuple(map(len, matrices))), modes)
+        vars(self).update(weights=vector, factors=matrices, modes=labelled)
+
+    @classmethod
+    def of_checked(
+        cls, weights: NDArray[np.float64], factors: list[NDArray[np.float64]], modes: tuple[Mode, ...]
+    ) -> Self:
+        """Take over arrays that were computed from a model. Overflow shows in the weights."""
+        model = cls.__new__(cls)
+        factors = list(map(np.ascontiguousarray, factors))
+        vars(model).update(weights=_finite_copy("weights", weights), factors=factors, modes=modes)
+        return model
 
     @property
     def rank(self) -> int:
@@ -65,12 +76,13 @@ class Model:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return tuple(len(factor) for factor in self.factors)
+        return tuple(map(len, self.factors))
 
     @property
     def peaks(self) -> NDArray[np.float64]:
         """The size of each component's largest value."""
-        return math.prod((abs(each).max(axis=0) for each in self.factors), start=abs(self.weights))
+        highest = (columns.reduced(np.maximum, abs(each)) for each in self.factors)
+        return math.prod(highest, start=abs(self.weights))
 
     @property
     def shares(self) -> NDArray[np.float64]:
@@ -86,16 +98,24 @@ class Model:
         A column of zeros becomes uniform, and its component's weight zero.
         """
         checks.whole_number("norm", norm, 1, 2)
-        return type(self)(*unit_columns(self.weights, self.factors, norm), self.modes)
+        return self.of_checked(*unit_columns(self.weights, self.factors, norm), self.modes)
 
     def select(self, components: ArrayLike) -> Self:
         """The model made of the given components, in the given order."""
         chosen = np.asarray(components)
-        factors = (factor.take(chosen, axis=1) for factor in self.factors)
-        return type(self)(self.weights[chosen], factors, self.modes)
+        if chosen.dtype.kind not in "iu" or chosen.ndim != 1 or len(chosen) == 0:
+            raise ValueError(f"components must list one or more numbers, not {components!r}")
+        if not -self.rank <= chosen.min() <= chosen.max() < self.rank:
+            raise ValueError(f"components are numbered from 0 to {self.rank - 1}")
+        return self._selected(chosen)
+
+    def _selected(self, chosen: NDArray[np.integer]) -> Self:
+        factors = [factor.take(chosen, axis=1, mode="wrap") for factor in self.factors]
+        return self.of_checked(self.weights[chosen], factors, self.modes)
 
     def largest_first(self) -> Self:
-        return self.select(np.argsort(-np.abs(self.weights), kind="stable"))
+        """The same components, in order of their weights' sizes."""
+        return self._selected((-abs(self.weights)).argsort(kind="stable"))
 
     def values_at(self, coords: ArrayLike) -> NDArray[np.float64]:
         """The model's values at cells given as rows of indices."""
@@ -103,20 +123,23 @@ class Model:
         values = np.empty(len(cells))
         step = max(1, _BLOCK_ENTRIES // self.rank)
         for start in range(0, len(cells), step):
-            columns = cells[start : start + step].T
-            products = self.factors[0].take(columns[0], axis=0)
-            for factor, column in zip(self.factors[1:], columns[1:], strict=True):
-                products *= factor.take(column, axis=0)
+            indices = cells[start : start + step].T
+            products = self.factors[0].take(indices[0], axis=0)
+            for factor, rows in zip(self.factors[1:], indices[1:], strict=True):
+                products *= factor.take(rows, axis=0)
             values[start : start + step] = np.einsum("cr,r->c", products, self.weights)
         return values
 
     def to_dense(self) -> NDArray[np.float64]:
-        checks.fits_in_memory(f"a dense tensor of shape {self.shape}", 8 * math.prod(self.shape))
-        order = len(self.factors)
-        operands: list[Any] = [self.weights, [order]]
-        for axis, factor in enumerate(self.factors):
-            operands += [factor, [axis, order]]
-        return np.asarray(np.einsum(*operands, list(range(order))))
+        """The model's value at every cell."""
+        shape = self.shape
+        split, rows, width = split_of(shape)
+        size = 8 * (rows * width + (rows + width) * self.rank)
+        checks.fits_in_memory(f"a dense tensor of shape {shape}", size)
+        first, *others = (factor.T for factor in self.factors)
+        left = khatri_rao([first * self.weights[:, None], *others[: split - 1]])
+        dense: NDArray[np.float64] = left.T @ khatri_rao(others[split - 1 :])
+        return dense.reshape(shape)
 
     def to_pyttb(self) -> Any:
         """A ``pyttb.ktensor``."""
@@ -143,6 +166,19 @@ class Model:
         return f"Model(rank {self.rank}; {axes})"
 
 
+def khatri_rao(factors: Sequence[NDArray[Any]]) -> NDArray[Any]:
+    """Of matrices with a *row* for each component."""
+    return reduce(lambda a, b: (a[:, :, None] * b[:, None, :]).reshape(len(a), -1), factors)
+
+
+@lru_cache
+def split_of(shape: tuple[int, ...]) -> tuple[int, int, int]:
+    """How many modes make the rows of a squarish matrix; and its rows and columns."""
+    splits = [(at, math.prod(shape[:at]), math.prod(shape[at:])) for at in range(1, len(shape))]
+    # Short rows keep a block of them in the cache.
+    return min(splits, key=lambda split: split[1] + 4 * split[2])
+
+
 def unit_columns(
     weights: NDArray[np.float64], factors: Iterable[NDArray[np.float64]], norm: int
 ) -> tuple[NDArray[np.float64], list[NDArray[np.float64]]]:
@@ -150,11 +186,11 @@ def unit_columns(
     units = []
     for factor in factors:
         if norm == 1:
-            lengths = np.einsum("ir->r", np.abs(factor))
+            lengths = columns.reduced(np.add, factor if factor.min() >= 0 else abs(factor))
         else:
-            lengths = np.sqrt(np.einsum("ir,ir->r", factor, factor))
+            lengths = np.sqrt(columns.squares(factor))
         if np.count_nonzero(lengths) == len(lengths):
-            units.append(factor / lengths)
+            units.append(columns.divided(factor, lengths))
         else:
             units.append(factor / np.where(lengths > 0, lengths, 1))
             units[-1][:, lengths == 0] = len(factor) ** (-1 / norm)
@@ -164,6 +200,6 @@ def unit_columns(
 
 def _finite_copy(name: str, value: ArrayLike) -> NDArray[np.float64]:
     array = np.array(checks.real_array(name, value), np.float64, order="C")
-    if not np.isfinite(array).all():
+    if np.count_nonzero(np.isfinite(array)) < array.size:
         raise ValueError(f"{name} holds a NaN or an infinite value")
     return array

@@ -64,15 +64,26 @@ class SparseTensor:
         modes: Sequence[Mode | str] | None = None,
         reading: Reading | None = None,
     ) -> None:
-        object.__setattr__(self, "reading", reading or Reading())
         sizes = checked_shape(shape)
-        object.__setattr__(self, "shape", sizes)
-        object.__setattr__(self, "modes", modes_for(sizes, modes))
-        indices = checked_coords(coords, sizes)
-        cells, counts = _distinct_cells(indices, _checked_values(values, indices), sizes)
-        for name, array in ("coords", cells), ("values", counts):
-            array.setflags(write=False)
-            object.__setattr__(self, name, array)
+        labelled, indices = modes_for(sizes, modes), checked_coords(coords, sizes)
+        cells = _distinct_cells(indices, _checked_values(values, indices), sizes)
+        self._hold(*cells, labelled, reading or Reading())
+
+    def _hold(
+        self,
+        coords: NDArray[np.int32],
+        values: NDArray[np.float64],
+        modes: tuple[Mode, ...],
+        reading: Reading,
+    ) -> Self:
+        """Take over distinct cells, in order."""
+        if np.count_nonzero(is_nonzero := values != 0) < len(values):
+            coords, values = coords.compress(is_nonzero, axis=0), values.compress(is_nonzero)
+        coords.setflags(write=False)
+        values.setflags(write=False)
+        shape = tuple(map(len, modes))
+        vars(self).update(coords=coords, values=values, shape=shape, modes=modes, reading=reading)
+        return self
 
     @classmethod
     def from_dense(cls, array: ArrayLike, modes: Sequence[Mode | str] | None = None) -> Self:
@@ -82,12 +93,16 @@ class SparseTensor:
         places = np.flatnonzero(dense != 0)
         values, coords = dense.take(places), np.empty((len(places), len(shape)), np.int32)
         # Three times as fast as argwhere.
-        for axis in reversed(range(len(shape))):
+        places = places.astype(np.min_scalar_type(dense.size))
+        for axis in range(len(shape) - 1, 0, -1):
             before, places = places, places // shape[axis]
             coords[:, axis] = before - places * shape[axis]
-        return cls(coords, values, shape, modes)
+        coords[:, 0] = places
+        cells = coords, _checked_values(values, coords)
+        return cls.__new__(cls)._hold(*cells, modes_for(shape, modes), Reading())
 
     def to_dense(self) -> NDArray[np.float64]:
+        """The array, zeros included."""
         checks.fits_in_memory(f"a dense tensor of shape {self.shape}", 8 * self.cells)
         dense = np.zeros(self.shape)
         dense[tuple(self.coords.T)] = self.values
@@ -122,11 +137,12 @@ class SparseTensor:
     def marginal(self, axis: int) -> NDArray[np.float64]:
         """The total of each slice of a mode."""
         totals = np.bincount(self.coords[:, axis], self.values, self.shape[axis])
-        return totals.astype(np.float64)
+        return totals.astype(np.float64, copy=False)
 
-    def with_values(self, values: ArrayLike) -> Self:
+    def with_values(self, values: ArrayLike) -> "SparseTensor":
         """The same cells and modes with other values."""
-        return type(self)(self.coords, values, self.shape, self.modes)
+        cells = self.coords, _checked_values(values, self.coords).copy()
+        return SparseTensor.__new__(SparseTensor)._hold(*cells, self.modes, Reading())
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Unpickled arrays are writable; going through the constructor locks them again.
@@ -155,29 +171,36 @@ def _checked_values(values: ArrayLike, coords: NDArray[Any]) -> NDArray[np.float
 def _distinct_cells(
     coords: NDArray[Any], values: NDArray[np.float64], shape: tuple[int, ...]
 ) -> tuple[NDArray[np.int32], NDArray[np.float64]]:
-    """Sort the cells, sum duplicates and drop zeros, with few arrays alive at once."""
+    """Sort copies of the cells and sum duplicates, with few arrays alive at once."""
     keys = sort_keys(coords, shape)
     if (keys[1:] > keys[:-1]).all():
         del keys
-        coords, values = np.array(coords, np.int32, order="C"), values.copy()
-    else:
-        # Whole numbers add up alike in any order, which allows a quicker sort.
-        is_exact = np.abs(values).max() < 2**53 / len(values) and (values == np.rint(values)).all()
-        order = np.argsort(keys, kind=None if is_exact else "stable")
-        keys = keys[order]
-        is_first = np.concatenate([[True], keys[1:] != keys[:-1]])
-        del keys
-        values = values[order]
-        if not is_first.all():
-            values = np.add.reduceat(values, np.flatnonzero(is_first))
-            order = order[is_first]
-        distinct = np.empty((len(order), len(shape)), np.int32)
-        for axis in range(len(shape)):
-            distinct[:, axis] = coords[:, axis].astype(np.int32)[order]
-        coords = distinct
-    if not values.all():
-        coords, values = coords[values != 0], values[values != 0]
-    return coords, values
+        return np.array(coords, np.int32, order="C"), values.copy()
+    order = sort_in_place(keys)
+    is_first = np.concatenate([[True], keys[1:] != keys[:-1]])
+    del keys
+    values = values.take(order)
+    if not is_first.all():
+        values = np.bincount(np.cumsum(is_first), values)[1:]
+        order = order.compress(is_first)
+    coords = np.ascontiguousarray(coords, np.int32).take(order, axis=0)
+    return coords, _checked_values(values, coords)
+
+
+def sort_in_place(keys: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Sort keys that are not negative, stably, and return the places that they came from."""
+    bits = len(keys).bit_length()
+    if int(keys.max(initial=0)) >> (63 - bits):
+        order = np.argsort(keys, kind="stable")
+        keys[:] = keys[order]
+        return order
+    # Sorting numbers is many times faster than sorting their places by them.
+    keys <<= bits
+    keys |= np.arange(len(keys))
+    keys.sort()
+    order = keys & ((1 << bits) - 1)
+    keys >>= bits
+    return order
 
 
 def sort_keys(coords: NDArray[Any], shape: tuple[int, ...]) -> NDArray[np.int64]:

@@ -4,7 +4,6 @@ The tensor is seen as a matrix: its first modes are the rows, and the rest the c
 products with that matrix then give the contractions of all modes.
 """
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from itertools import pairwise
@@ -17,6 +16,7 @@ from polyad.engines.cpu.team import Team
 from polyad.engines.protocol import Factors
 from polyad.kernels.packed import Doubles, Reals
 from polyad.tensor import DenseTensor, Observations
+from polyad.tensor.model import khatri_rao, split_of
 from polyad.tensor.sparse import sort_keys
 
 Result = TypeVar("Result")
@@ -25,10 +25,6 @@ Result = TypeVar("Result")
 _BLOCK_CELLS, _LEAST_BLOCK_ROWS = 40_000, 12
 # Rows are summed in parts that do not depend on the team, so that any team gives the same bits.
 _PART_CELLS, _MOST_PARTS = 250_000, 16
-
-
-def khatri_rao(factors: Sequence[Reals]) -> Reals:
-    return reduce(lambda a, b: (a[:, :, None] * b[:, None, :]).reshape(len(a), -1), factors)
 
 
 def _narrowed(partial: Reals, factors: Sequence[Reals], axis: int) -> Doubles:
@@ -41,13 +37,6 @@ def _narrowed(partial: Reals, factors: Sequence[Reals], axis: int) -> Doubles:
     if before := factors[:axis]:
         partial = khatri_rao(before)[:, None, :] @ partial.reshape(rank, -1, size)
     return partial.reshape(rank, size).astype(np.float64, copy=False)
-
-
-def split_of(shape: tuple[int, ...]) -> tuple[int, int, int]:
-    """How many modes make the rows of a squarish matrix; and its rows and columns."""
-    splits = [(at, math.prod(shape[:at]), math.prod(shape[at:])) for at in range(1, len(shape))]
-    # Short rows keep a block of them in the cache.
-    return min(splits, key=lambda split: split[1] + 4 * split[2])
 
 
 class Blocks:

@@ -7,7 +7,7 @@ import numpy as np
 
 from polyad import checks
 from polyad.engines.cpu import subspaces, zeros
-from polyad.engines.cpu.blocks import Blocks, split_of
+from polyad.engines.cpu.blocks import Blocks
 from polyad.engines.cpu.formula import Formula, Kind, loss_formula
 from polyad.engines.cpu.listed import Bench
 from polyad.engines.cpu.store import Store
@@ -17,6 +17,7 @@ from polyad.engines.protocol import Factors
 from polyad.kernels.least_squares import least_squares, scratch_for
 from polyad.kernels.packed import Doubles, Reals
 from polyad.tensor import DenseTensor, Model
+from polyad.tensor.model import split_of
 
 # Products of pairs of components are contracted this many numbers at a time.
 _MOST_PRODUCTS = 8_000_000
@@ -163,7 +164,8 @@ class CpuPasses:
             1, _MOST_PRODUCTS // 8 // sum(split_of(shape)[1:] if self._is_dense else shape)
         )
         for at in range(0, len(first), step):
-            yield [each[first[at : at + step]] * each[second[at : at + step]] for each in factors]
+            left, right = first[at : at + step], second[at : at + step]
+            yield [each.take(left, axis=0) * each.take(right, axis=0) for each in factors]
 
     @cached_property
     def _blocks(self) -> Blocks:

@@ -1,0 +1,1 @@
+"""Every public function and command, on three sizes of input, beside its peer."""

@@ -1,0 +1,54 @@
+"""Column by column, on tall matrices with short rows.
+
+NumPy pays for each row that it steps over, so these join many rows into one.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_WIDE_ROW, _LEAST_ROWS = 512, 600
+
+
+def _widened(matrix: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Most rows joined into long ones, and the few that are left."""
+    rows, columns = matrix.shape
+    joined = _WIDE_ROW // columns + 1
+    whole = rows - rows % joined
+    return matrix[:whole].reshape(-1, joined * columns), matrix[whole:]
+
+
+def _is_tall(matrix: NDArray[Any]) -> bool:
+    return len(matrix) > _LEAST_ROWS and matrix.flags.c_contiguous
+
+
+def reduced(function: np.ufunc, matrix: NDArray[Any]) -> NDArray[Any]:
+    """``function.reduce(matrix)``."""
+    if _is_tall(matrix):
+        wide, rest = _widened(matrix)
+        matrix = np.concatenate([function.reduce(wide).reshape(-1, matrix.shape[1]), rest])
+    result: NDArray[Any] = function.reduce(matrix)
+    return result
+
+
+def squares(matrix: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Each column's squared length."""
+    result: NDArray[np.float64]
+    if not _is_tall(matrix):
+        result = np.einsum("ir,ir->r", matrix, matrix)
+        return result
+    wide, rest = _widened(matrix)
+    result = np.einsum("ir,ir->r", wide, wide).reshape(-1, matrix.shape[1]).sum(axis=0)
+    return result + squares(rest)
+
+
+def divided(matrix: NDArray[np.float64], divisors: NDArray[np.float64]) -> NDArray[np.float64]:
+    """``matrix / divisors``, in the same order in memory."""
+    if not _is_tall(matrix):
+        return matrix / divisors
+    (wide, rest), result = _widened(matrix), np.empty(matrix.shape)
+    wide_result, rest_result = _widened(result)
+    np.divide(wide, np.tile(divisors, wide.shape[1] // len(divisors)), out=wide_result)
+    np.divide(rest, divisors, out=rest_result)
+    return result
