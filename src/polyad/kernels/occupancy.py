@@ -24,20 +24,20 @@ _EMPTY = -1
 class Occupancy(NamedTuple):
     coords: Indices
     first_rows: Integers
-    filter: NDArray[np.uint8]
-    shift: int  # what is cut from a hashed number to give its bit
+    filter: Integers
+    shift: int  # what is cut from a hashed number to give its word
     table: Indices  # places in the list, by open addressing; empty if the filter is exact
 
 
 def occupancy(coords: Indices, shape: tuple[int, ...]) -> Occupancy:
     count, total = len(coords), math.prod(shape) if len(coords) else 0
     is_exact = total <= max(2**24, _EXACT_BITS_PER_CELL * count)
-    places = (_FILTER_BITS_PER_CELL * count - 1).bit_length()
+    places = max(7, (_FILTER_BITS_PER_CELL * count - 1).bit_length())
     cells = Occupancy(
         coords=coords.reshape(-1),
         first_rows=first_rows(shape),
-        filter=np.zeros((total if is_exact else 2**places) // 8 + 1, np.uint8),
-        shift=64 - places,
+        filter=np.zeros((total if is_exact else 2**places) // 64 + 1, np.int64),
+        shift=70 - places,
         table=np.full(0 if is_exact else 2 * count, _EMPTY, np.int32),
     )
     cells.coords.setflags(write=False)
@@ -47,11 +47,13 @@ def occupancy(coords: Indices, shape: tuple[int, ...]) -> Occupancy:
 
 @inlined
 def filter_place(cells: Occupancy, number: np.int64) -> tuple[np.int64, np.int64]:
-    """The filter's byte for a cell, and the bit within it."""
-    bit = number
-    if len(cells.table) > 0:
-        bit = np.int64((np.uint64(number) * GOLDEN) >> np.uint64(cells.shift))
-    return bit >> 3, 1 << (bit & 7)
+    """The filter's word for a cell, and its bits there. Three make false alarms ten times rarer."""
+    if len(cells.table) == 0:
+        return number >> 6, 1 << (number & 63)
+    hashed = np.uint64(number) * GOLDEN
+    rest = np.int64((hashed ^ (hashed >> np.uint64(29))) * GOLDEN)
+    bits = 1 << (rest >> 58 & 63) | 1 << (rest >> 52 & 63) | 1 << (rest >> 46 & 63)
+    return np.int64(hashed >> np.uint64(cells.shift)), bits
 
 
 @inlined
@@ -68,8 +70,8 @@ def _fill(cells: Occupancy) -> None:
         number = np.int64(0)
         for mode in range(order):
             number = number * (starts[mode + 1] - starts[mode]) + cells.coords[cell * order + mode]
-        byte, bit = filter_place(cells, number)
-        cells.filter[byte] |= bit
+        word, bits = filter_place(cells, number)
+        cells.filter[word] |= bits
         if len(cells.table) > 0:
             slot = _first_slot(cells, number)
             while cells.table[slot] != _EMPTY:
@@ -80,8 +82,8 @@ def _fill(cells: Occupancy) -> None:
 @inlined
 def is_listed(cells: Occupancy, number: np.int64, rows: Indices, at: int, stride: int) -> bool:
     """Look up the cell with this number, whose table rows are `rows[at::stride]`."""
-    byte, bit = filter_place(cells, number)
-    if not cells.filter[np.uint64(byte)] & bit:
+    word, bits = filter_place(cells, number)
+    if cells.filter[np.uint64(word)] & bits != bits:
         return False
     if len(cells.table) == 0:
         return True

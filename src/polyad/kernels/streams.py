@@ -11,14 +11,17 @@ from typing import NamedTuple
 import numpy as np
 
 from polyad.kernels.compiling import inlined
-from polyad.kernels.memory import load, store
+from polyad.kernels.memory import load, prefetch, prefetch_to_write, store
 from polyad.kernels.packed import Indices, Integers, Reals, aligned_zeros, first_rows
+from polyad.kernels.threads import Seat, share, wait_for_team
 from polyad.kernels.vector import LANES, Vector, full
 from polyad.tensor import SparseTensor
 
 _MOST_PARTS = 16
 # A part has its own table to add to, which pays only if rows are added to often enough.
 _ADDITIONS_PER_ROW = 20
+# A table of more numbers than this does not stay in the second cache.
+_CACHED = 2**18
 
 
 class Streams(NamedTuple):
@@ -40,10 +43,7 @@ def lay_out(tensor: SparseTensor) -> Streams:
         shares[lane::LANES][: len(values)] = values / mean
         lane_rows = rows[lane::LANES].reshape(batches, tensor.order)
         lane_rows[: len(values)] = tensor.coords[cells] + starts[:-1].astype(np.int32)
-    marginals = [
-        np.bincount(column, tensor.values, size) / mean
-        for column, size in zip(tensor.coords.T, tensor.shape, strict=True)
-    ]
+    marginals = [tensor.marginal(axis) / mean for axis in range(tensor.order)]
     affordable = tensor.nnz * tensor.order // (_ADDITIONS_PER_ROW * int(starts[-1]))
     parts = min(_MOST_PARTS, 2 ** affordable.bit_length())
     return Streams(rows, shares, starts, np.concatenate(marginals).astype(np.float32), parts)
@@ -77,9 +77,47 @@ def batches_of(streams: Streams, part: int) -> tuple[int, int]:
 
 @inlined
 def collect(sums: Reals, at: int, size: int) -> Vector:
-    """Add up one vector of every part's table of `size` numbers, and clear it there."""
+    """Add up one vector of every table of `size` numbers, and clear it there."""
     result = full(sums, 0.0, LANES)
     for place in range(at, len(sums), size):
         result += load(sums, place, LANES)
         store(sums, place, full(sums, 0.0, LANES))
     return result
+
+
+def tables_for(streams: Streams, members: int) -> int:
+    """How many tables of sums `take_part` needs."""
+    return min(streams.parts, members + 1)
+
+
+@inlined
+def take_part(
+    seat: Seat, streams: Streams, sums: Reals, size: int, done: int
+) -> tuple[int, int, int]:
+    """This member's next batches once the team has `done` parts, and where its table begins.
+
+    Finished parts are added to the first table in order, which keeps few tables in the cache.
+    """
+    if done > 1:
+        wait_for_team(seat)
+        first, last = share(seat, size // LANES)
+        for origin in range(size, len(sums), size):
+            for at in range(first * LANES, last * LANES, LANES):
+                store(sums, at, load(sums, at, LANES) + load(sums, origin + at, LANES))
+                store(sums, origin + at, full(sums, 0.0, LANES))
+        wait_for_team(seat)
+    begin, end = batches_of(streams, done + seat.member)
+    has_part = done + seat.member < streams.parts
+    return begin, end if has_part else begin, (seat.member + min(done, 1)) * size
+
+
+@inlined
+def request_rows(streams: Streams, batch: int, table: Reals, sums: Reals, origin: int) -> None:
+    """Prefetch a batch's rows from large tables. The first mode's come in order, and need none."""
+    if len(table) > _CACHED and batch < len(streams.shares) // LANES:
+        width, step = len(table) // len(streams.marginals), (len(streams.first_rows) - 1) * LANES
+        for at in range(batch * step + LANES, (batch + 1) * step):
+            first = streams.rows[np.uint64(at)] * width
+            for place in range(first, first + width, LANES):
+                prefetch(table, place)
+                prefetch_to_write(sums, origin + place)

@@ -12,7 +12,7 @@ from polyad.kernels.functions import quick_exponential, quick_logarithm
 from polyad.kernels.memory import add_to_rows, gather_rows, load, store
 from polyad.kernels.packed import Doubles, Reals
 from polyad.kernels.shuffles import as_rows, row_sums, total
-from polyad.kernels.streams import Streams, batches_of, collect
+from polyad.kernels.streams import Streams, collect, request_rows, take_part
 from polyad.kernels.threads import Seat, enter, leave, share, wait_for_team
 from polyad.kernels.vector import LANES, Vector, converted, full, maximum, minimum, where, widened
 
@@ -31,7 +31,7 @@ class Tables(NamedTuple):
 
     counts: Reals  # the last pass's counts
     rates: Reals  # the product over modes of a cell's rows is each component's tempered rate
-    sums: Reals  # one table per part; all zero between passes
+    sums: Reals  # tables for `take_part`; all zero between passes
     column_sums: Doubles  # by mode, band and component
 
 
@@ -123,17 +123,16 @@ def rates_at(streams: Streams, rates: Reals, products: Reals, batch: int) -> Vec
 def _share_events(seat: Seat, streams: Streams, tables: Tables, products: Reals) -> None:
     width = len(products) // LANES
     order = len(streams.first_rows) - 1
-    first_part, last_part = share(seat, streams.parts)
-    for part in range(first_part, last_part):
-        begin, end = batches_of(streams, part)
+    for done in range(0, streams.parts, seat.members):
+        begin, end, origin = take_part(seat, streams, tables.sums, len(tables.counts), done)
         for batch in range(begin, end):
+            request_rows(streams, batch + 1, tables.rates, tables.sums, origin)
             totals = rates_at(streams, tables.rates, products, batch)
             quotients = load(streams.shares, batch * LANES, LANES) / totals
             for column in range(0, width, LANES):
                 block = load(products, column * LANES, BLOCK) * as_rows(quotients, LANES)
-                origin = part * len(tables.counts) + column
                 for at in range(batch * order * LANES, (batch + 1) * order * LANES, LANES):
-                    add_to_rows(tables.sums, (streams.rows, at, 1, width, origin), block)
+                    add_to_rows(tables.sums, (streams.rows, at, 1, width, origin + column), block)
     wait_for_team(seat)
 
 

@@ -7,7 +7,7 @@ from polyad.engines.cpu.team import Team
 from polyad.engines.protocol import Matrix
 from polyad.kernels import grouping, neighbours, pairs, tempered
 from polyad.kernels.packed import Doubles, Reals, aligned_empty, aligned_zeros
-from polyad.kernels.streams import Streams, as_matrix, as_table, width_for
+from polyad.kernels.streams import Streams, as_matrix, as_table, tables_for, width_for
 from polyad.kernels.vector import LANES
 
 # In nats per event: what single precision can tell apart.
@@ -93,9 +93,10 @@ class StreamPasses:
 
     def _sums(self, size: int) -> Reals:
         """Kernels leave these at zero, so one array serves every call."""
-        if len(self._spare_sums) < size * self._streams.parts:
-            self._spare_sums = aligned_zeros(size * self._streams.parts, np.float32)
-        return self._spare_sums[: size * self._streams.parts]
+        size *= tables_for(self._streams, self._team.members)
+        if len(self._spare_sums) < size:
+            self._spare_sums = aligned_zeros(size, np.float32)
+        return self._spare_sums[:size]
 
     def _tables(self, counts: Matrix) -> tempered.Tables:
         table, bands = self._table(counts), (len(self._streams.first_rows) - 1) * tempered.BANDS
