@@ -39,7 +39,7 @@ def cost(action, is_warm):
 
 
 def _seconds(call):
-    """With cold caches and fresh pages, as a user's one call has. A loop would favour small inputs."""
+    """With cold caches and fresh pages, like a user's one call. A loop favours small inputs."""
     ctypes.CDLL(None).malloc_trim(0)
     _EVICTOR[::64] += 1
     began = time.perf_counter()

@@ -134,7 +134,9 @@ def gaussian(size, seed, folder):
 def binary(size, seed, folder):
     tensor = inputs.counts(size, seed)
     ones = np.ones(tensor.nnz)
-    return Race(lambda: polyad.fit(tensor.with_values(ones), RANK, loss="bernoulli-odds", seed=seed))
+    return Race(
+        lambda: polyad.fit(tensor.with_values(ones), RANK, loss="bernoulli-odds", seed=seed)
+    )
 
 
 @feature("fit, with a checkpoint")

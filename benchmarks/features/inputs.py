@@ -66,7 +66,9 @@ def events(size, seed):
     """The counts as a table with a row for each event, in no order."""
     tensor, random = counts(size, seed), np.random.default_rng(seed)
     who, what, day = random.permutation(np.repeat(tensor.coords, tensor.values.astype(int), 0)).T
-    times = np.datetime64("2024-01-01T00:00:00") + 86_400 * day + random.integers(0, 86_400, len(day))
+    times = (
+        np.datetime64("2024-01-01T00:00:00") + 86_400 * day + random.integers(0, 86_400, len(day))
+    )
     return pd.DataFrame(
         {"who": [f"user {n}" for n in who], "what": [f"page {n}" for n in what], "time": times}
     )

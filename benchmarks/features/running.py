@@ -21,7 +21,14 @@ _LEAST_MEMORY = 8e6
 def features(options):
     table = Table(
         "Every feature: no slower than its peer; ten times the input for twelve times the cost",
-        *("Feature", "Milliseconds", "Peak MB", "Growth: time, memory", "Peer", "Its time over ours"),
+        *(
+            "Feature",
+            "Milliseconds",
+            "Peak MB",
+            "Growth: time, memory",
+            "Peer",
+            "Its time over ours",
+        ),
     )
     listed = [
         each for group in (tensors, files, fits, results, commands) for each in group.FEATURES

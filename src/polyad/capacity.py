@@ -17,7 +17,7 @@ def available_cores() -> int:
 
 @cache
 def available_memory() -> float:
-    """Bytes: the least of the machine's, a container's, and what `ulimit -v` or a batch job sets."""
+    """In bytes: the least of the machine's, a container's, and what `ulimit -v` allows."""
     if sys.platform == "win32":
         return math.inf
     import resource

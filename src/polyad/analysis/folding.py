@@ -1,15 +1,18 @@
 """New data under an old model: matching its labels, and fitting new slices of one mode."""
 
+import re
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from polyad import checks
 from polyad.analysis.tails import Reals
 from polyad.tensor import Mode, Model, SparseTensor
 
 # A count over this many times its rate, plus this many, is a burst.
 _BURST = 3.0, 10.0
+_WHOLE = re.compile("0|-?[1-9][0-9]{0,18}")
 
 
 class Aligned(NamedTuple):
@@ -23,6 +26,12 @@ def places_in(mode: Mode, new: Mode) -> NDArray[np.intp]:
     """Each new label's index in `mode`, or -1."""
     if new.labels == mode.labels:
         return np.arange(len(mode))
+    if isinstance(new.labels, range):  # It may be far the longer.
+        found = np.full(len(new), -1, np.intp)
+        for place, text in enumerate(map(str, mode.labels)):
+            if _WHOLE.fullmatch(text) and int(text) in new.labels:
+                found[new.labels.index(int(text))] = place
+        return found
     # One odd label makes text of a column of numbers, and one gap makes 1 into 1.0.
     places = {str(label): place for place, label in enumerate(mode.labels)}
     texts = map(str, new.labels)
@@ -32,6 +41,8 @@ def places_in(mode: Mode, new: Mode) -> NDArray[np.intp]:
 def check_modes(model: Model, new: SparseTensor) -> None:
     if new.order != len(model.modes):
         raise ValueError(f"the new data has {new.order} modes, and the model {len(model.modes)}")
+    what = f"new data of shape {new.shape}"
+    checks.fits_in_memory(what, 32 * sum(new.shape) * model.rank, new.hint_of_ids)
     names, new_names = ([mode.name for mode in each.modes] for each in (model, new))
     if names != new_names and sorted(names) == sorted(new_names):
         raise ValueError(f"the new data has its modes in the order {new_names}, not {names}")

@@ -16,6 +16,7 @@ from polyad.tensor.observations import Doubles
 
 # Outside these sizes, squares and higher powers leave the range of 64-bit numbers.
 _SMALLEST, _LARGEST = 1e-60, 1e60
+_LARGEST_COUNT = 1e290
 
 
 def problem_of(
@@ -43,6 +44,8 @@ def problem_of(
     problem = Problem(data, chosen, bounded, ridge)
     if not problem.is_poisson and not _SMALLEST**2 < data.squares < _LARGEST**2:
         raise ValueError(f"the tensor's norm must lie from {_SMALLEST} to {_LARGEST}; rescale it")
+    if problem.is_poisson and data.tensor.values.max() > _LARGEST_COUNT:
+        raise ValueError(f"the tensor has a count over {_LARGEST_COUNT}; rescale it")
     if isinstance(chosen, Custom):
         chosen.check_derivative(data.sample[0][-30:], problem.typical)
     return problem
@@ -70,16 +73,9 @@ def _check_domain(data: Observations, loss: Loss) -> None:
 def checked_init(init: object, problem: Problem, rank: int) -> Model:
     if not isinstance(init, Model):
         raise TypeError(f"init must be a polyad.Model(weights, factors), not {type(init).__name__}")
-    if init.shape != (shape := problem.data.tensor.shape):
-        raise ValueError(f"init has shape {init.shape}, but the tensor has shape {shape}")
+    problem.check_given(init, "init")
     if init.rank != rank:
         raise ValueError(f"init has rank {init.rank}, but rank is {rank}")
-    if problem.nonnegative and any((array < 0).any() for array in (init.weights, *init.factors)):
-        raise ValueError("init has negative entries, which a nonnegative model cannot have")
-    for own, given in zip(problem.modes, init.modes, strict=True):
-        are_labelled = not isinstance(own.labels, range) and not isinstance(given.labels, range)
-        if are_labelled and own.labels != given.labels:
-            raise ValueError(f"init has other labels than the tensor in mode {own.name!r}")
     return Model(init.weights, init.factors, problem.modes)
 
 

@@ -4,6 +4,7 @@ import math
 from dataclasses import replace
 
 from polyad import checks
+from polyad.api.compacting import Compact
 from polyad.api.placement import Placement
 from polyad.api.remote import RemoteLauncher
 from polyad.cp.driver import NEGLIGIBLE, Control, Run
@@ -12,7 +13,10 @@ from polyad.cp.multistart import Starts
 from polyad.cp.prior import with_prior
 from polyad.cp.stage import Stage
 from polyad.engines import Problem
-from polyad.tensor import Model
+from polyad.tensor import Model, SparseTensor
+from polyad.tensor.mode import MAX_SIZE
+
+_PAIR_BYTES = 400
 
 
 def run_starts(
@@ -33,29 +37,39 @@ def run_starts(
     # Copies of the factors: many in each running start, and one in each finished start.
     running = 8 * min(starts or 1, threads) if method else 24 * min(starts or 2, threads)
     copies = running + ((starts or 1) if control.deadline == math.inf else 0)
-    shape = problem.data.tensor.shape
-    checks.fits_in_memory(
-        f"a fit of shape {shape} at rank {rank} with {starts or 1:,} start(s)",
-        8 * sum(shape) * rank * copies,
-    )
-
+    _check_size(problem, rank, starts or 1, copies, is_search=method is None)
+    # A user's stage or start is made for the whole shape.
+    compact = None if method or init else Compact.of(problem)
+    searched = compact.problem if compact else problem
     launcher: Starts
     if placement.pool:
-        launcher = RemoteLauncher(placement.pool, problem, placement, rank, seed, control)
+        launcher = RemoteLauncher(placement.pool, searched, placement, rank, seed, control)
     else:
-        launcher = placement.launcher(problem, rank, seed, control)
+        launcher = placement.launcher(searched, rank, seed, control)
     init = init and problem.normalised(init)
     if method is None:
-        runs = run_searches(launcher, problem, init, starts, budget)
+        runs = run_searches(launcher, searched, init, starts, budget)
     else:
         runs = launcher.run(method, range(starts or 1), init)
     slack = NEGLIGIBLE * problem.scale(min(run.objective for run in runs))
     runs.sort(key=lambda run: run.objective - run.converged * slack)
+    runs = list(map(compact.expanded, runs)) if compact else runs
     if prior:
         here = replace(placement, device="cpu") if placement.pool else placement
         with here.launcher(problem, rank, seed, control).open_engine(threads) as engine:
             runs = [with_prior(run, engine, prior) for run in runs]
     return [replace(run, model=_filled_in(run.model, problem), alternatives=()) for run in runs]
+
+
+def _check_size(problem: Problem, rank: int, starts: int, copies: int, is_search: bool) -> None:
+    tensor = problem.data.tensor
+    hint = tensor.hint_of_ids if isinstance(tensor, SparseTensor) else ""
+    what = f"a fit of shape {tensor.shape} at rank {rank} with {starts:,} start(s)"
+    # Kernels pad a low rank. A search prices every pair of a grown model's components.
+    size = 8 * sum(tensor.shape) * max(rank, 4) * copies + _PAIR_BYTES * rank**2 * is_search
+    checks.fits_in_memory(what, size, hint)
+    if sum(tensor.shape) >= MAX_SIZE:
+        raise ValueError(f"the modes' sizes must add up to less than {MAX_SIZE:,}{hint}")
 
 
 def objective_of(model: Model, problem: Problem) -> float:

@@ -57,6 +57,8 @@ class ALS(Stage):
 
     def advance(self, start: Iterate, context: Context) -> Moves:
         engine, last = context.engine, context.resumed or Move("ALS", 0, start)
+        # The row solver holds a system for each lane.
+        checks.fits_in_memory(f"ALS at rank {start.rank:,}", 200 * start.rank**2)
         if last.state:
             now = _Progress.restored(last.state(), engine.problem)
         else:

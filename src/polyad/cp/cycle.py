@@ -79,6 +79,10 @@ class Cycle(Stage):
                 # Where cycles nest, the outermost one's number stays on a move.
                 stamp = partial(Move._replace, cycle=cycle, state=None)
                 outcome = yield from observed(context.run(stage, outcome.iterate), stamp)
+                if not type(stage).__module__.startswith(
+                    "polyad."
+                ):  # A user's may return anything.
+                    context.engine.problem.checked(outcome.iterate.model(), "the stage's model")
             past.append(PastCycle(stages, before.iterate.objective, outcome.iterate.objective))
             if self.keep == "best" and cycle > 1 and past[-1].after > past[-1].before:
                 outcome = before

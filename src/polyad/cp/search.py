@@ -11,7 +11,7 @@ from polyad.cp.population import SETTLED, Population
 from polyad.cp.spectral import Spectral
 from polyad.cp.stage import Context, Move, Moves, Stage
 from polyad.cp.tempering import EM, Temper, measure_powers
-from polyad.engines import Iterate
+from polyad.engines import Iterate, Problem
 from polyad.tensor import Model
 
 _MEMBERS = 5
@@ -45,6 +45,10 @@ class Search(Stage):
         object.__setattr__(self, "partners", tuple(self.partners))
         if not all(isinstance(partner, Model) for partner in self.partners):
             raise TypeError("partners must be models")
+
+    def check(self, problem: Problem) -> None:
+        for partner in self.partners:
+            problem.check_given(partner, "a partner")
 
     def advance(self, start: Iterate, context: Context) -> Moves:
         if not context.engine.problem.is_counting:

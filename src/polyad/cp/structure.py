@@ -93,6 +93,8 @@ class Pool(Stage):
         super().check(problem)
         if isinstance(self.other, Stage):
             self.other.check(problem)
+        else:
+            problem.check_given(self.other, "the model to pool with")
 
     def advance(self, start: Iterate, context: Context) -> Moves:
         engine = context.engine

@@ -141,13 +141,23 @@ class Problem:
             factors[self.free[0]] *= np.copysign(1, weights)
         return Model(abs(weights), factors, self.modes)
 
-    def checked(self, model: Model) -> Model:
+    def checked(self, model: Model, name: str = "the model") -> Model:
         """Kernels check no bounds, so every model passes through here."""
         if model.shape != (shape := self.data.tensor.shape):
-            raise ValueError(f"the model has shape {model.shape}, but the tensor has shape {shape}")
+            raise ValueError(f"{name} has shape {model.shape}, but the tensor has shape {shape}")
         if any(factor.shape[1:] != model.weights.shape for factor in model.factors):
-            raise ValueError("the model's factors need one column for each weight")
+            raise ValueError(f"the factors of {name} need one column for each weight")
         return model
+
+    def check_given(self, model: Model, name: str) -> None:
+        """For a user's model, to start from or to pool with."""
+        weights, factors = self.checked(model, name)
+        if self.nonnegative and any(array.min() < 0 for array in (weights, *factors)):
+            raise ValueError(f"{name} has negative entries, which a nonnegative model cannot have")
+        for own, given in zip(self.modes, model.modes, strict=True):
+            are_labelled = not isinstance(own.labels, range) and not isinstance(given.labels, range)
+            if are_labelled and own.labels != given.labels:
+                raise ValueError(f"{name} has other labels than the tensor in mode {own.name!r}")
 
     def ordered(self, model: Model) -> Model:
         """Largest first, unless fixed factors give the components an order."""

@@ -1,6 +1,7 @@
 """How kernels are compiled and cached."""
 
 import contextlib
+import pickle
 import zlib
 from collections.abc import Callable
 from pathlib import Path
@@ -28,8 +29,11 @@ class _KernelCache(FunctionCache):  # type: ignore[misc]
 
     def load_overload(self, signature: Any, target_context: Any) -> Any:
         # Numba first imports its whole compiler and SciPy, which machine code does not need.
-        with contextlib.suppress(OSError):
+        try:
             return self._load_overload(signature, target_context)
+        except (OSError, EOFError, pickle.UnpicklingError):  # A crash can cut a file short.
+            with contextlib.suppress(OSError):
+                self.flush()
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         with contextlib.suppress(OSError):  # A full disk costs the cache, not the fit.

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from polyad.kernels.cholesky import get, put
 from polyad.kernels.compiling import inlined, kernel
 from polyad.kernels.memory import gather_rows, load_some, store
-from polyad.kernels.packed import Doubles, Indices, Integers
+from polyad.kernels.packed import Doubles, Indices, Integers, Reals
 from polyad.kernels.shuffles import CHUNK, by_columns, total
 from polyad.kernels.vector import LANES, full, maximum, minimum
 
@@ -30,7 +30,7 @@ class Slices(NamedTuple):
 
 @inlined
 def _build(
-    slices: Slices, table: Doubles, first_rows: Integers, width: int, cell: int, tile: Doubles
+    slices: Slices, table: Reals, first_rows: Integers, width: int, cell: int, tile: Doubles
 ) -> None:
     order = len(first_rows) - 1
     for column in range(0, width, CHUNK):
@@ -70,7 +70,7 @@ def _update(
 @kernel
 def fold_in(
     slices: Slices,
-    table: Doubles,
+    table: Reals,
     first_rows: Integers,
     loadings: Doubles,
     products: Doubles,

@@ -31,6 +31,8 @@ class Occupancy(NamedTuple):
 
 def occupancy(coords: Indices, shape: tuple[int, ...]) -> Occupancy:
     count, total = len(coords), math.prod(shape) if len(coords) else 0
+    if count >= 2**31:
+        raise ValueError(f"sampling zeros needs fewer than {2**31:,} nonzeros")
     is_exact = total <= max(2**24, _EXACT_BITS_PER_CELL * count)
     places = max(7, (_FILTER_BITS_PER_CELL * count - 1).bit_length())
     cells = Occupancy(

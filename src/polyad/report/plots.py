@@ -36,6 +36,7 @@ def plot_components(
     chosen = range(min(model.rank, _MOST_ROWS)) if components is None else components
     numbers = [checks.whole_number("a component", each, 0, model.rank - 1) for each in chosen]
     checks.whole_number("the number of components to plot", len(numbers), 1, _MOST_ROWS)
+    top = min(top, max(model.shape), _MOST_ROWS)
     size = 3.2 * len(model.modes), 0.4 + max(1.3, 0.22 * top) * len(numbers)
     figure = pyplot.figure(figsize=size, layout="constrained")
     grid = figure.subplots(len(numbers), len(model.modes), squeeze=False)

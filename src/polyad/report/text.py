@@ -15,6 +15,7 @@ _BULK = 0.8
 # A spread is even if its bulk takes this much of the labels that a uniform one would take.
 _EVEN = 0.9
 _LONGEST_LABEL = 48
+_OVERRIDES = {"LRO", "RLO", "LRE", "RLE", "LRI", "RLI"}
 
 
 def printable(text: object) -> str:
@@ -23,14 +24,7 @@ def printable(text: object) -> str:
 
 
 def _steers(letter: str) -> bool:
-    overrides_direction = unicodedata.bidirectional(letter) in {
-        "LRO",
-        "RLO",
-        "LRE",
-        "RLE",
-        "LRI",
-        "RLI",
-    }
+    overrides_direction = unicodedata.bidirectional(letter) in _OVERRIDES
     return overrides_direction or unicodedata.category(letter) in {"Cc", "Cs", "Zl", "Zp"}
 
 

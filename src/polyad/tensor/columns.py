@@ -34,13 +34,11 @@ def reduced(function: np.ufunc, matrix: NDArray[Any]) -> NDArray[Any]:
 
 def squares(matrix: NDArray[np.float64]) -> NDArray[np.float64]:
     """Each column's squared length."""
-    result: NDArray[np.float64]
     if not _is_tall(matrix):
-        result = np.einsum("ir,ir->r", matrix, matrix)
-        return result
+        return np.asarray(np.einsum("ir,ir->r", matrix, matrix))
     wide, rest = _widened(matrix)
-    result = np.einsum("ir,ir->r", wide, wide).reshape(-1, matrix.shape[1]).sum(axis=0)
-    return result + squares(rest)
+    sums = np.einsum("ir,ir->r", wide, wide)
+    return np.asarray(sums.reshape(-1, matrix.shape[1]).sum(axis=0) + squares(rest))
 
 
 def divided(matrix: NDArray[np.float64], divisors: NDArray[np.float64]) -> NDArray[np.float64]:

@@ -66,6 +66,8 @@ class Mode:
 
 def _distinct_labels(name: str, labels: Iterable[Any]) -> Labels:
     if isinstance(labels, range):
+        if labels[MAX_SIZE:]:
+            raise ValueError(f"mode {name!r} has more than {MAX_SIZE:,} labels")
         return labels
     given = list(labels)
     numeric = all(type(label) is int or isinstance(label, np.integer) for label in given)
@@ -136,6 +138,7 @@ def checked_coords(coords: ArrayLike, shape: tuple[int, ...]) -> NDArray[Any]:
         raise ValueError(
             f"coords must have one row per cell and {len(shape)} columns, not shape {array.shape}"
         )
+    checks.fits_in_memory("this list of cells", len(array) * (4 * len(shape) + 8))
     if array.dtype.kind == "f" and (fractional := array != np.floor(array)).any():
         row, axis = np.argwhere(fractional)[0]
         raise ValueError(f"coords[{row}] has index {array[row, axis]} in mode {axis}: not whole")

@@ -62,7 +62,10 @@ class Model:
 
     @classmethod
     def of_checked(
-        cls, weights: NDArray[np.float64], factors: list[NDArray[np.float64]], modes: tuple[Mode, ...]
+        cls,
+        weights: NDArray[np.float64],
+        factors: list[NDArray[np.float64]],
+        modes: tuple[Mode, ...],
     ) -> Self:
         """Take over arrays that were computed from a model. Overflow shows in the weights."""
         model = cls.__new__(cls)

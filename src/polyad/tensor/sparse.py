@@ -90,6 +90,7 @@ class SparseTensor:
         """Keep the nonzero cells of a dense array."""
         dense = checks.real_array("a dense tensor", array)
         shape = checked_shape(dense.shape)
+        checks.fits_in_memory(f"finding the nonzeros of shape {shape}", dense.size)
         places = np.flatnonzero(dense != 0)
         values, coords = dense.take(places), np.empty((len(places), len(shape)), np.int32)
         # Three times as fast as argwhere.
@@ -129,6 +130,15 @@ class SparseTensor:
     def least(self) -> float:
         """The lowest of the values."""
         return float(self.values.min(initial=math.inf))
+
+    @property
+    def hint_of_ids(self) -> str:
+        """A sentence for an error about size, if a mode is far too long for the nonzeros."""
+        longest = max(self.modes, key=len)
+        return (
+            f". Mode {longest.name!r} has {len(longest):,} indices for {self.nnz:,} nonzeros: "
+            "if they are ids, read them as the labels of a table"
+        ) * (len(longest) > 100 * self.nnz)
 
     def identity(self) -> list[NDArray[Any]]:
         """Arrays that differ for different tensors."""
@@ -181,7 +191,7 @@ def _distinct_cells(
     del keys
     values = values.take(order)
     if not is_first.all():
-        values = np.bincount(np.cumsum(is_first), values)[1:]
+        values = np.asarray(np.bincount(np.cumsum(is_first), values)[1:], np.float64)
         order = order.compress(is_first)
     coords = np.ascontiguousarray(coords, np.int32).take(order, axis=0)
     return coords, _checked_values(values, coords)

@@ -29,6 +29,8 @@ class Formula:
 
     def apply(self, data: Reals, values: Reals) -> float:
         """Replace the flat `values` by the results, and sum the terms. NaN data gives zeros."""
+        if data.shape != values.shape:  # Kernels check no bounds.
+            raise ValueError("the model does not have the tensor's shape")
         if self.program is None:
             is_seen = ~np.isnan(data)
             with np.errstate(all="ignore"):

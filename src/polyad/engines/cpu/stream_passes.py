@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from polyad import checks
 from polyad.engines.cpu.team import Team
 from polyad.engines.protocol import Matrix
 from polyad.kernels import grouping, neighbours, pairs, tempered
@@ -75,6 +76,7 @@ class StreamPasses:
         self, streams: Streams, tables: tempered.Tables, rank: int, events: bool, rows: bool
     ) -> Doubles:
         width, products = width_for(rank), self._products(rank)
+        checks.fits_in_memory(f"merging {rank:,} components", 8 * (streams.parts + 16) * width**2)
         sums = aligned_zeros(streams.parts * width**2, np.float64)
         self._team.run(
             lambda seat: pairs.mixing_entropies(

@@ -32,20 +32,13 @@ def sweeps(
 ) -> Iterator[Sweep]:
     """Iterate in single precision, and in double once that overflows or is too coarse."""
     if state:
-        table, sums, weights = (aligned_copy(state[name]) for name in ("table", "sums", "weights"))
-        current = Packed(table, sums, weights, first_rows(store.shape), int(state["rank"]))
-        if len(table) < (sum(store.shape) + 1) * len(weights) or len(sums) != len(
-            store.shape
-        ) * len(weights):
-            raise ValueError("the checkpoint's model does not fit the tensor")
+        current = _restored(state, store.shape)
         start, kkt = partial(unpack, current, store.problem.modes), float(state["kkt"])
     else:
         with np.errstate(over="ignore"):  # An overflow shows in the objective.
             # Rounding would change a fixed factor.
-            current, kkt = (
-                pack(start(), np.float64 if store.problem.fixed else np.float32),
-                math.inf,
-            )
+            current = pack(start(), np.float64 if store.problem.fixed else np.float32)
+        kkt = math.inf
     solver, has_failed = None, False
     while True:
         is_single = current.table.dtype == np.float32
@@ -66,6 +59,17 @@ def sweeps(
 def _state(model: Packed, kkt: float) -> State:
     arrays = {"table": model.table, "sums": model.sums, "weights": model.weights}
     return arrays | {"rank": np.array(model.rank), "kkt": np.array(kkt)}
+
+
+def _restored(state: State, shape: tuple[int, ...]) -> Packed:
+    rank, dtype = int(state["rank"]), np.float32 if state["table"].itemsize == 4 else np.float64
+    table, sums, weights = (state[name].ravel() for name in ("table", "sums", "weights"))
+    width = padded(rank)
+    is_whole = len(weights) == width > 0 and len(sums) == len(shape) * width
+    if not is_whole or len(table) < (sum(shape) + 1) * width:
+        raise ValueError("the checkpoint's model does not fit the tensor")
+    doubles = aligned_copy(sums, np.float64), aligned_copy(weights, np.float64)
+    return Packed(aligned_copy(table, dtype), *doubles, first_rows(shape), rank)
 
 
 class RowSolver:
