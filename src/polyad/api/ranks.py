@@ -47,7 +47,18 @@ class Trial(NamedTuple):
 
 @dataclass(frozen=True, repr=False)
 class RankSelection:
-    """The chosen rank, and what was measured at each. `stability` is a match score."""
+    """What `select_rank` returns.
+
+    Attributes
+    ----------
+    rank
+        The choice.
+    trials
+        For each rank tried: `rank`, the held-out `loss`, its `gain` and `error`, and `stability`,
+        the match score of its two models.
+    seed
+        Repeats the choice.
+    """
 
     rank: int
     trials: tuple[Trial, ...]
@@ -65,6 +76,7 @@ class RankSelection:
 
     @property
     def verdict(self) -> str:
+        """The choice in a sentence."""
         if self.still_improving:
             return (
                 f"Rank {self.rank}, but still improving at the limit: a higher rank may be better"
@@ -72,6 +84,7 @@ class RankSelection:
         return f"Rank {self.rank}: no higher one predicts held-out {self.held_out} clearly better"
 
     def to_frame(self) -> "DataFrame":
+        """A row for each trial."""
         import pandas as pd
 
         return pd.DataFrame(self.trials)
@@ -127,6 +140,8 @@ def select_rank(
         As for `fit`. Poisson counts must be whole.
     ranks
         The ranks to try. By default 1 to 30, until three in a row bring nothing.
+    seed
+        The same seed gives the same choice.
     executor
         A `concurrent.futures.Executor` or a Dask client to fit several ranks at once on.
     """

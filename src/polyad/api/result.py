@@ -53,16 +53,16 @@ class Fit:
         The stage that was run, as text.
     seed
         Repeats the fit. It is drawn afresh when none is given.
+    seconds
+        How long the starts took.
     interrupted
         Whether Ctrl-C ended the fit.
     unit
         What the tensor counts, for descriptions.
-    terms, prior
-        What was minimised, and the prior that `fit` was given.
+    prior
+        What `fit` was given.
     reading, selection
         How the data was read, and how ``rank="auto"`` chose the rank.
-    problem
-        The data and its loss, unless the fit was loaded without it.
     """
 
     runs: tuple[Run, ...]
@@ -109,6 +109,7 @@ class Fit:
 
     @property
     def tensor(self) -> SparseTensor | DenseTensor | None:
+        """The data, unless the fit was loaded without it."""
         return self.problem.data.tensor if self.problem else None
 
     @property
@@ -255,11 +256,13 @@ class Fit:
         )
 
     def plot_convergence(self, ax: "Axes | None" = None) -> "Axes":
+        """Each run's best objective so far, against time."""
         from polyad.report.plots import plot_convergence
 
         return plot_convergence(self.runs, self.terms.scale, ax)
 
     def plot_runs(self, ax: "Axes | None" = None) -> "Axes":
+        """Each run's objective against its match with the best."""
         from polyad.report.plots import plot_runs
 
         return plot_runs(self.runs, self.terms.scale, ax)

@@ -33,9 +33,16 @@ class Step(NamedTuple):
 class Run:
     """One start, and the best model that it reached.
 
-    `converged` says that this very model passed its stage's test; `stop` says why the run ended.
-    A `pooled` run started from other runs' results, and so is not independent of them.
-    `error` is the objective's standard error, if it had to be estimated.
+    Attributes
+    ----------
+    start, model, objective, seconds, history
+        Its number, its result, and its steps.
+    converged, stop
+        Whether this very model passed its stage's test; and why the run ended.
+    pooled
+        Whether it began from other runs' results, and so is not independent of them.
+    error
+        The objective's standard error, if it had to be estimated.
     """
 
     start: int

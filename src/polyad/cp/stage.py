@@ -56,6 +56,8 @@ class Move(NamedTuple):
 
 
 class Outcome(NamedTuple):
+    """Where a stage ended, and why."""
+
     iterate: Iterate
     stop: Stop
     alternatives: tuple[Iterate, ...] = ()  # other optima met on the way, for later searches

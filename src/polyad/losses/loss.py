@@ -42,10 +42,12 @@ class Loss(ABC):
     saturation: ClassVar[float] = math.inf
 
     @abstractmethod
-    def value(self, x: Values, m: Values) -> Values: ...
+    def value(self, x: Values, m: Values) -> Values:
+        """The cost."""
 
     @abstractmethod
-    def derivative(self, x: Values, m: Values) -> Values: ...
+    def derivative(self, x: Values, m: Values) -> Values:
+        """Its derivative in `m`."""
 
     def mean(self, m: Values) -> Values:
         """The expected data where the model's value is `m`."""
@@ -75,6 +77,7 @@ class Loss(ABC):
 
     @property
     def accepted(self) -> Domain | None:
+        """The data that this loss takes: `domain`, unless a parameter changes that."""
         return self.domain
 
     @property

@@ -48,10 +48,12 @@ class DenseTensor:
 
     @property
     def order(self) -> int:
+        """The number of modes."""
         return len(self.shape)
 
     @property
     def cells(self) -> int:
+        """The number of cells, missing ones included."""
         return self.values.size
 
     def identity(self) -> list[NDArray[Any]]:

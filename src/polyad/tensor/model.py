@@ -75,10 +75,12 @@ class Model:
 
     @property
     def rank(self) -> int:
+        """The number of components."""
         return len(self.weights)
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The size of each mode."""
         return tuple(map(len, self.factors))
 
     @property

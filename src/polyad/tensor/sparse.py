@@ -111,10 +111,12 @@ class SparseTensor:
 
     @property
     def order(self) -> int:
+        """The number of modes."""
         return len(self.shape)
 
     @property
     def nnz(self) -> int:
+        """The number of nonzeros."""
         return len(self.values)
 
     @property
@@ -124,6 +126,7 @@ class SparseTensor:
 
     @property
     def total(self) -> float:
+        """The sum of the values."""
         return float(self.values.sum())
 
     @property
