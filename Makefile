@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-bounds lint bench
 
 demo: $(VENV)/.installed
 	@$(BIN)/polyad demo
 
 test: $(VENV)/.installed-test
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+test-bounds:
+	NUMBA_BOUNDSCHECK=1 $(MAKE) test
 
 lint: $(VENV)/.installed-lint
 	$(BIN)/ruff check .

@@ -76,7 +76,7 @@ def test_plots_and_the_table_number_components_alike(fit):
     figure = fit.plot([1], top=6)
     figure.canvas.draw()
     who, _, when = figure.axes
-    assert who.get_ylabel().startswith("1. ")
+    assert who.get_ylabel().startswith("1: ")
     table = fit.to_frame().query("component == 1")
     np.testing.assert_array_equal(
         when.lines[0].get_ydata(), table[table["mode"] == "<b>when</b>:day"]["share"]

@@ -43,7 +43,7 @@ def plot_components(
     for row, number in zip(grid, numbers, strict=True):
         for axes, mode, factor in zip(row, model.modes, model.factors, strict=True):
             _column(axes, mode, factor[:, number], top, style)
-        row[0].set_ylabel(f"{number}. {amount(model.weights[number])}")
+        row[0].set_ylabel(f"{number}: {amount(model.weights[number])}")
     for axes, mode in zip(grid[0], model.modes, strict=True):
         axes.set_title(printable(mode.name), parse_math=False)
     return figure
@@ -57,7 +57,7 @@ def _column(axes: Axes, mode: Mode, entries: NDArray[np.float64], top: int, styl
         axes.plot(entries, linewidth=1)
         ticks = np.unique(np.linspace(0, len(mode) - 1, 3).round().astype(int))
         axes.set_xticks(ticks, labels(ticks), parse_math=False)
-        axes.set_ylim(bottom=1.05 * min(0, entries.min()))
+        axes.set_ylim(1.1 * min(0, entries.min()), 1.1 * max(0, entries.max()))
         measure: Any = axes.yaxis
     else:
         largest = np.argsort(-abs(entries), kind="stable")[:top]
