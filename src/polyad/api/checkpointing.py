@@ -12,7 +12,7 @@ import numpy as np
 from polyad import checks
 from polyad.cp.stage import Stage
 from polyad.engines import Problem
-from polyad.io.files import PathLike
+from polyad.io.files import PathLike, resolved
 from polyad.io.journal import Journal, saved_plan
 from polyad.tensor import Model
 
@@ -26,7 +26,7 @@ def claim(
     terms: dict[str, Any],
 ) -> tuple[Path, int]:
     """The folder, and the seed: without one, a resumed fit keeps the one that it drew."""
-    folder = Path(path).expanduser().resolve()
+    folder = resolved(path)
     seed = checks.seed(saved_plan(folder).get("seed") if seed is None else seed)
     data = problem.data
     plan = {

@@ -1,18 +1,22 @@
 """`load`: a saved fit, and its data if that is given again."""
 
+import math
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from polyad.analysis.scoring import Calibration
+from polyad.analysis.scoring import _CLASS_EDGES, Calibration
 from polyad.api.problems import problem_of
 from polyad.api.ranks import RankSelection, Trial
 from polyad.api.result import Fit
 from polyad.api.terms import Terms
 from polyad.engines import Problem
+from polyad.io.arrays import MALFORMED
 from polyad.io.files import PathLike
 from polyad.io.model_file import read_runs
+from polyad.io.records import check_types
 from polyad.losses import NAMED
 from polyad.tensor.sparse import Reading
 
@@ -36,10 +40,36 @@ def load(path: PathLike, tensor: Any = None, *, missing: Any = None, loss: Any =
             **about,
             reading=Reading(options, tuple(notes)),
             calibrations={each.free: each for each in calibrations},
+            problem=None,
         )
-    except (TypeError, ValueError, LookupError, AttributeError) as error:
+        _check(fit)
+    except (ValueError, *MALFORMED) as error:
         raise ValueError(f"cannot load {path}: it is damaged ({error})") from None
     return fit if tensor is None else replace(fit, problem=_problem(fit, tensor, missing, loss))
+
+
+def _check(fit: Fit) -> None:
+    """Whatever later code indexes with, or computes on, must suit the model."""
+    check_types(fit, skip={"runs", "problem"})
+    terms, (weights, factors) = fit.terms, fit.model
+    axes = [*terms.fixed, *(free for free in fit.calibrations if free is not None)]
+    if not set(axes) <= set(range(len(factors))):
+        raise ValueError("it names a mode that the model lacks")
+    if not {*terms.empty, *terms.diverging} <= set(range(len(weights))):
+        raise ValueError("it names a component that the model lacks")
+    if not 0 <= terms.event <= 1 or not all(0 <= x < math.inf for x in (fit.prior, terms.ridge)):
+        raise ValueError("its prior, ridge or size of an event is out of range")
+    if terms.is_poisson and min(each.min() for each in (weights, *factors)) < 0:
+        raise ValueError("its Poisson model has a negative entry")
+    if fit.selection and fit.selection.rank not in (each.rank for each in fit.selection.trials):
+        raise ValueError("its chosen rank was not tried")
+    for _, volume, cells, slices in fit.calibrations.values():
+        tails = [*chain.from_iterable(cells), *slices]
+        numbers = [volume, *chain.from_iterable([*x, *y, slope] for x, y, slope in tails)]
+        is_paired = all(len(knots) == len(shares) > 0 for knots, shares, _ in tails)
+        is_whole = len(cells) == len(_CLASS_EDGES) + 1 and len(slices) == len(factors)
+        if not (is_whole and is_paired and np.isfinite(np.array(numbers, float)).all()):
+            raise ValueError("its calibration does not suit the model")
 
 
 def _problem(fit: Fit, tensor: Any, missing: Any, loss: Any) -> Problem:

@@ -1,7 +1,7 @@
 """A checkpoint's folder: the fit's plan, and for each run an ``.npz`` for each of its stages."""
 
+import hashlib
 import json
-import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +13,8 @@ from polyad.cp.diary import Entry, forgotten
 from polyad.cp.stage import Move, Outcome, Stop
 from polyad.engines import Iterate
 from polyad.engines.protocol import Known
-from polyad.io.files import replacing
+from polyad.io.arrays import MALFORMED, read_archive, write_archive
+from polyad.io.journal import saved_plan
 from polyad.tensor import Mode, Model
 
 
@@ -55,20 +56,34 @@ class RunShelf:
         }
         if not outcome and (state := entry.moves[-1].state):
             arrays |= {f"state/{name}": array for name, array in state().items()}
-        text = np.frombuffer(json.dumps(header).encode(), np.uint8)
-        with replacing(self._file(number)) as stream:
-            np.savez(stream, allow_pickle=False, header=text, **arrays)
+        seal = self._seal(number, header, arrays)
+        write_archive(self._file(number), [seal, header], arrays)
 
     def read(self, number: int) -> Entry | None:
         if not (file := self._file(number)).exists():
             return None
         try:
-            with file.open("rb") as stream, np.load(stream, allow_pickle=False) as arrays:
-                return self._entry(dict(arrays))
-        except (ValueError, LookupError, TypeError, EOFError, zipfile.BadZipFile) as error:
+            (seal, header), arrays = read_archive(file)
+            if seal != self._seal(number, header, arrays):
+                raise ValueError("it was changed, or belongs to another fit")
+            # A resumed stage may work in its arrays.
+            return self._entry(header, {name: array.copy() for name, array in arrays.items()})
+        except (ValueError, *MALFORMED) as error:
             raise ValueError(f"{file} is damaged ({error}); delete it to redo that part") from None
 
-    def _entry(self, arrays: Mapping[str, Any]) -> Entry:
+    def _seal(self, number: int, header: Any, arrays: Mapping[str, Any]) -> str:
+        """Ties a file to its content, its place and its fit.
+
+        Kernels take a stage's state unchecked, and only the stage knows what form that has.
+        """
+        forms = {name: (array.dtype.str, array.shape) for name, array in arrays.items()}
+        facts = [saved_plan(self.folder), self.start, number, header, forms]
+        digest = hashlib.sha256(json.dumps(facts, sort_keys=True).encode())
+        for name in sorted(arrays):
+            digest.update(np.ravel(arrays[name]).data)
+        return digest.hexdigest()
+
+    def _entry(self, header: Any, arrays: Mapping[str, Any]) -> Entry:
         def iterate(
             objective: float, rank: int, kkt: float, event: str, error: float, place: int | None
         ) -> Iterate:
@@ -78,9 +93,10 @@ class RunShelf:
                 arrays[f"{place}/model"], np.cumsum([1, *map(len, self.modes[:-1])])
             )
             model, counts = Model(weights[0], factors, self.modes), arrays.get(f"{place}/counts")
+            if rank != model.rank or (counts is not None and len(counts) != sum(model.shape)):
+                raise ValueError("its model does not fit the tensor")
             return Iterate(objective, rank, Known(model), kkt, event, counts, error)
 
-        header = json.loads(arrays["header"].tobytes())
         moves = [Move(name, at, iterate(*own), *rest) for name, at, own, *rest in header["moves"]]
         if ended := header["outcome"]:
             return Entry(

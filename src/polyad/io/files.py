@@ -1,13 +1,13 @@
-"""Opening files to read, and replacing them whole."""
+"""Finding files, and replacing them whole."""
 
 import glob
-import gzip
 import os
 import secrets
 import shutil
-import zlib
+import stat
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, TypeAlias
 
@@ -15,17 +15,32 @@ PathLike: TypeAlias = str | os.PathLike[str]
 
 PARQUET_ENDINGS = {".parquet", ".pq"}
 SPREADSHEET_ENDINGS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
+TABLE_ENDINGS = {".csv", ".tsv"} | PARQUET_ENDINGS | SPREADSHEET_ENDINGS
+#: Matches a file that is being written, or that a kill has left behind.
+DRAFTS = ".polyad-*.tmp"
+
+
+def _expanded(path: PathLike) -> Path:
+    # Path.expanduser raises RuntimeError for a name such as ~$book.xlsx.
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
+def resolved(path: PathLike) -> Path:
+    # Path.resolve raises RuntimeError for a loop of links.
+    return Path(os.path.realpath(_expanded(path)))
 
 
 def matching(path: PathLike) -> list[Path]:
     """The file of this name, or else all that the name matches as a pattern."""
-    pattern = Path(path).expanduser()
+    pattern = _expanded(path)
     found = [] if pattern.exists() else sorted(glob.glob(str(pattern), recursive=True))  # noqa: PTH207
     return list(map(existing, [file for file in found if Path(file).is_file()] or [str(pattern)]))
 
 
 def existing(path: PathLike) -> Path:
-    file = Path(path).expanduser()
+    file = _expanded(path)
+    if stat.S_IFMT(file.stat().st_mode) not in (stat.S_IFREG, stat.S_IFDIR):
+        raise ValueError(f"{file} is a pipe or a device, which cannot be read twice; give a file")
     file.open("rb").close()  # The system's own error names the file and the cause.
     return file
 
@@ -40,50 +55,61 @@ def ending(file: Path) -> str:
 
 
 @contextmanager
-def open_text(file: Path) -> Iterator[IO[str]]:
-    opener = gzip.open if is_gzipped(file) else open
+def writing_to(path: PathLike) -> Iterator[None]:
+    """Make the system's errors name `path`: a full disk's names no file, and others a draft."""
     try:
-        with opener(file, "rt", encoding="utf-8-sig") as text:
-            yield text
-    except UnicodeDecodeError:
-        raise ValueError(f"{file} is not UTF-8 text; save it with that encoding") from None
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise ValueError(f"{file} is not a whole gzip file: {error}") from None
+        yield
+    except OSError as error:
+        if error.errno is None:
+            raise
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
 
 
 def check_writable(path: PathLike) -> Path:
     """Fail now, rather than after a long fit, if `path` cannot be replaced."""
-    target = Path(path).expanduser().resolve()
-    if target.exists() and not target.is_file():
-        raise ValueError(f"cannot write {path}: it is not a plain file")
-    if not target.parent.is_dir():
-        raise ValueError(f"cannot write {path}: the folder {target.parent} does not exist")
-    if not os.access(target.parent, os.W_OK) or (
-        target.exists() and not os.access(target, os.W_OK)
-    ):
-        raise ValueError(f"cannot write {path}: permission denied")
+    target = _target(path)
+    # Only an attempt shows a full disk, or a file system that takes no files.
+    with writing_to(path), tempfile.TemporaryFile(dir=target.parent) as trial:
+        trial.write(b"\0")
     return target
 
 
 def check_output(output: Path | None, *sources: Path) -> None:
     if output and check_writable(output).exists():
         for file in (file for source in sources for file in matching(source)):
-            if output.samefile(file):
+            if file.samefile(resolved(output)):
                 raise ValueError(f"{output} is to be written, which would overwrite the input")
 
 
 @contextmanager
 def replacing(path: PathLike) -> Iterator[IO[bytes]]:
     """Write a file that takes the place of `path` only once it is whole and on disk."""
-    target = check_writable(path)
-    draft = target.with_name(f".polyad-{secrets.token_hex(8)}.tmp")
-    try:
-        with draft.open("xb") as stream:
-            if target.exists():
-                shutil.copymode(target, draft)
-            yield stream
-            stream.flush()
-            os.fsync(stream.fileno())
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
+    target = _target(path)
+    draft = target.with_name(DRAFTS.replace("*", secrets.token_hex(8)))
+    with writing_to(path):
+        try:
+            with draft.open("xb") as stream:
+                if target.exists():
+                    shutil.copymode(target, draft)
+                yield stream
+                stream.flush()
+                os.fsync(stream.fileno())
+            draft.replace(target)
+        except BaseException:
+            draft.unlink(missing_ok=True)
+            raise
+
+
+def _target(path: PathLike) -> Path:
+    target = resolved(path)
+    if os.path.lexists(target):
+        if not target.is_file():
+            raise ValueError(f"cannot write {path}: it is not a plain file")
+        # Renaming would get round the file's own permissions.
+        if not os.access(target, os.W_OK):
+            raise ValueError(f"cannot write {path}: permission denied")
+    elif not target.parent.is_dir():
+        raise ValueError(f"cannot write {path}: the folder {target.parent} does not exist")
+    with suppress(FileNotFoundError):
+        target.stat()  # Fails for a name that is too long.
+    return target

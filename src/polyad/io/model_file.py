@@ -1,8 +1,5 @@
 """The model file: an ``.npz`` of plain arrays and a versioned JSON header (docs/files.md)."""
 
-import json
-import zipfile
-import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,10 +8,12 @@ import numpy as np
 from polyad import checks
 from polyad.cp.driver import Run, Step
 from polyad.cp.stage import Stop
-from polyad.io.files import PathLike, existing, replacing
+from polyad.io.arrays import MALFORMED, read_archive, write_archive
+from polyad.io.files import PathLike, existing
 from polyad.tensor import Mode, Model
 
 FORMAT, VERSION = "polyad-model", 1
+_KINDS = {str: "U", int: "i", float: "fi"}
 
 
 def write_runs(path: PathLike, runs: Sequence[Run], about: Mapping[str, Any]) -> None:
@@ -36,10 +35,7 @@ def write_runs(path: PathLike, runs: Sequence[Run], about: Mapping[str, Any]) ->
             for run in runs
         ],
     }
-    arrays: dict[str, Any] = {
-        "header": np.frombuffer(json.dumps(header, allow_nan=False).encode(), np.uint8),
-        "objectives": np.array([run.objective for run in runs]),
-    }
+    arrays: dict[str, Any] = {"objectives": np.array([run.objective for run in runs])}
     for number, run in enumerate(runs):
         arrays[f"run{number}/weights"] = run.model.weights
         for axis, factor in enumerate(run.model.factors):
@@ -48,39 +44,25 @@ def write_runs(path: PathLike, runs: Sequence[Run], about: Mapping[str, Any]) ->
             arrays[f"run{number}/history/{column}"] = np.array(
                 [step[place] for step in run.history]
             )
-    with replacing(path) as stream:
-        np.savez(stream, allow_pickle=False, **arrays)
+    write_archive(path, header, arrays)
 
 
 def read_runs(path: PathLike) -> tuple[list[Run], dict[str, Any]]:
     file = existing(path)
-    if not zipfile.is_zipfile(file):
-        raise ValueError(f"{file} is not a polyad model file, or is cut short")
     try:
-        with np.load(file, allow_pickle=False) as arrays:
-            checks.fits_in_memory("it", sum(entry.file_size for entry in arrays.zip.infolist()))
-            header = json.loads(arrays["header"].tobytes()) if "header" in arrays else {}
-            if header.get("format") != FORMAT:
-                raise ValueError("it is not a polyad model file")
-            if header["version"] != VERSION:
-                raise ValueError(f"its format version is {header['version']}; upgrade polyad")
-            modes = [_mode_from_json(**mode) for mode in header["modes"]]
-            runs = [_run(arrays, number, modes, **run) for number, run in enumerate(header["runs"])]
-            if not runs:
-                raise ValueError("it holds no run")
-            return runs, dict(header["fit"])
+        header, arrays = read_archive(file)
+        if not isinstance(header, dict) or header.get("format") != FORMAT:
+            raise ValueError("it is not a polyad model file")
+        if header["version"] != VERSION:
+            raise ValueError(f"its format version is {header['version']}; upgrade polyad")
+        modes = [_mode_from_json(**mode) for mode in header["modes"]]
+        runs = [_run(arrays, number, modes, **run) for number, run in enumerate(header["runs"])]
+        if len({run.model.rank for run in runs}) != 1:
+            raise ValueError("it holds no run, or runs of different ranks")
+        return runs, dict(header["fit"])
     except ValueError as error:
         raise ValueError(f"cannot load {file}: {error}") from None
-    except (
-        AttributeError,
-        EOFError,
-        LookupError,
-        MemoryError,
-        NotImplementedError,
-        TypeError,
-        zipfile.BadZipFile,
-        zlib.error,
-    ) as error:
+    except MALFORMED as error:
         raise ValueError(f"cannot load {file}: it is damaged ({error})") from None
 
 
@@ -97,7 +79,9 @@ def _mode_as_json(mode: Mode) -> dict[str, Any]:
 def _mode_from_json(name: str, labels: Any, ordered: bool) -> Mode:
     if isinstance(labels, dict):
         labels = range(labels["start"], labels["stop"], labels["step"])
-    return Mode(name, labels, ordered)
+    elif not isinstance(labels, list) or set(map(type, labels)) not in ({int}, {str}):
+        raise TypeError(f"the labels of {name!r} are not all text or all whole numbers")
+    return Mode(name, labels, checks.flag("ordered", ordered))
 
 
 def _run(
@@ -112,15 +96,20 @@ def _run(
     error: float = 0.0,
 ) -> Run:
     factors = [arrays[f"run{number}/factor{axis}"] for axis in range(len(modes))]
-    columns = [arrays[f"run{number}/history/{column}"].tolist() for column in Step._fields]
+    columns = []
+    for name, kind in Step.__annotations__.items():
+        column = arrays[f"run{number}/history/{name}"]
+        if column.ndim != 1 or (len(column) and column.dtype.kind not in _KINDS[kind]):
+            raise TypeError(f"the history's {name} has the wrong form")
+        columns.append(column.tolist())
     return Run(
-        start=start,
+        start=checks.whole_number("a run's start", start, 0),
         model=Model(arrays[f"run{number}/weights"], factors, modes),
-        objective=float(arrays["objectives"][number]),
-        converged=converged,
+        objective=checks.real_number("an objective", arrays["objectives"][number], "[-inf, inf]"),
+        converged=checks.flag("converged", converged),
         stop=Stop(stop),
-        seconds=seconds,
-        pooled=pooled,
-        error=float(error),
+        seconds=checks.real_number("a run's seconds", seconds),
+        pooled=checks.flag("pooled", pooled),
+        error=checks.real_number("a run's error", error, "[0, inf]"),
         history=tuple(map(Step._make, zip(*columns, strict=True))),
     )

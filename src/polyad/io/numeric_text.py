@@ -6,16 +6,19 @@ import re
 import warnings
 from array import array
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from polyad.io.files import open_text
+from polyad import checks
+from polyad.io.text import ENCODING, checked_size, open_text
 from polyad.tensor.mode import checked_shape
 
+#: A dense tensor's values may all stand on one line.
+LONGEST_LINE = 100_000_000
 _COMMENT = re.compile(r"//|[#%]")
 
 
@@ -23,13 +26,12 @@ class Lines:
     """A cursor over the lines that hold something besides comments, as lists of words."""
 
     def __init__(self, file: Path, text: IO[str]) -> None:
-        self.file = file
+        self.file, self.text = file, text
         self.number = 0
-        self._lines = enumerate(text, start=1)
 
     def __iter__(self) -> Iterator[list[str]]:
-        for number, line in self._lines:
-            self.number = number
+        for line in self.text:
+            self.number += 1
             if words := _COMMENT.split(line, maxsplit=1)[0].split():
                 yield words
 
@@ -43,7 +45,7 @@ class Lines:
 
     def whole_numbers(self, expected: str, count: int) -> list[int]:
         words = self.words(expected)
-        if len(words) != count or not all(word.isdecimal() for word in words):
+        if len(words) != count or not all(word.isdecimal() and len(word) < 99 for word in words):
             raise self.error(f"expected {expected}, but found {' '.join(words)[:60]!r}")
         return list(map(int, words))
 
@@ -58,26 +60,26 @@ class Lines:
     def numbers(self, words: list[str]) -> Iterator[float]:
         for word in words:
             try:
-                number = float(word)
+                number = float(word.replace("_", "?"))  # Python reads 1_0 as 10.
             except ValueError:
                 raise self.error(f"{word[:40]!r} is not a number") from None
             if not math.isfinite(number):
-                raise self.error(
-                    f"the value {word} is {'NaN' if math.isnan(number) else 'infinite'}"
-                )
+                kind = "NaN" if math.isnan(number) else "infinite"
+                raise self.error(f"the value {word[:40]} is {kind}")
             yield number
 
-    def remaining_numbers(self, skip: int, per_line: int | None) -> NDArray[np.float64]:
+    def remaining_numbers(self, skip: int, per_line: int | None) -> NDArray[Any]:
         """All numbers after the first `skip` lines, flat, with `per_line` on each if given."""
-        try:
-            with warnings.catch_warnings(action="ignore"), open_text(self.file) as text:
-                table = np.loadtxt(text, skiprows=skip, ndmin=2, comments=None)
-            if per_line in (None, table.shape[1]) and np.isfinite(table).all():
-                return table.reshape(-1)
-        except ValueError:
-            pass  # Comments or a fault: go line by line, which can tell them apart.
+        # Whole numbers are parsed twice as fast, and so is a file that is given by its name.
+        for kind in np.int32, np.float64:
+            # Some versions of NumPy only warn as they cut 2.5 down to 2.
+            with suppress(ValueError, OSError, Warning), warnings.catch_warnings(action="error"):
+                table = np.loadtxt(self.file, kind, skiprows=skip, ndmin=2, encoding=ENCODING)
+                if per_line in (None, table.shape[1]) and np.isfinite(table).all():
+                    return table.reshape(-1)
+        # Other comments, or a fault: go line by line, which can tell them apart.
         numbers = array("d")
-        with open_lines(self.file, skip) as lines:
+        with self.again(skip) as lines:
             for words in lines:
                 if per_line not in (None, len(words)):
                     raise lines.error(f"expected {per_line} numbers, but found {len(words)}")
@@ -85,15 +87,21 @@ class Lines:
         return np.array(numbers)
 
     def error_at_row(self, skip: int, row: int, problem: str) -> ValueError:
-        with open_lines(self.file, skip) as lines:
+        with self.again(skip) as lines:
             next(itertools.islice(lines, row, None))
             return lines.error(problem)
 
+    @contextmanager
+    def again(self, skip: int) -> Iterator["Lines"]:
+        """Another cursor, after the first `skip` lines."""
+        with open_text(self.file) as text:
+            lines = Lines(self.file, text)
+            lines.number = sum(1 for _ in itertools.islice(text, skip))
+            yield lines
+
 
 @contextmanager
-def open_lines(file: Path, skip: int = 0) -> Iterator[Lines]:
+def open_lines(file: Path) -> Iterator[Lines]:
+    checks.fits_in_memory(f"reading {file}", checked_size(file, LONGEST_LINE))
     with open_text(file) as text:
-        lines = Lines(file, text)
-        for _ in itertools.islice(lines._lines, skip):
-            pass
-        yield lines
+        yield Lines(file, text)

@@ -8,18 +8,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, overload
 
-import numpy as np
 from numpy.typing import NDArray
 
 from polyad import checks
-from polyad.io.files import (
-    PARQUET_ENDINGS,
-    SPREADSHEET_ENDINGS,
-    PathLike,
-    ending,
-    existing,
-    matching,
-)
+from polyad.io.arrays import mapped
+from polyad.io.files import TABLE_ENDINGS, PathLike, ending, existing, matching
 from polyad.io.foreign import foreign_model, foreign_tensor
 from polyad.io.model_file import read_runs
 from polyad.io.model_text import read_model_text
@@ -28,7 +21,6 @@ from polyad.tensor import DenseTensor, Model, SparseTensor
 from polyad.tensor.mode import Labels
 from polyad.tensor.sparse import Reading
 
-_TABLE_ENDINGS = {".csv", ".tsv"} | PARQUET_ENDINGS | SPREADSHEET_ENDINGS
 _TENSOR_ENDINGS = {".tns", ".npy"}
 
 
@@ -98,8 +90,7 @@ def read(  # type: ignore[misc]
     paths = source if isinstance(source, list | tuple) else [source]
     if paths and all(isinstance(path, str | os.PathLike) for path in paths):
         files = list(dict.fromkeys(file for path in paths for file in matching(path)))
-        source, kind = files[0], ending(files[0])
-        is_table = kind in _TABLE_ENDINGS or (names is not None and kind not in _TENSOR_ENDINGS)
+        source, is_table = files[0], _is_table(files[0], names is not None)
         if len(files) > 1 and not is_table:
             raise ValueError(f"{len(files)} files match, but only tables can be read together")
     else:
@@ -116,8 +107,8 @@ def read(  # type: ignore[misc]
         return _renamed(_read_tensor(source, index_base), names)
     if names is None:
         raise ValueError(f"{what} is a table: give modes, the columns that form the tensor")
-    from polyad.io.tables.grouping import read_table
     from polyad.io.tables.request import Request
+    from polyad.io.tables.table import read_table
 
     options |= {} if value is None else {"count": value, "is_measured": True}
     return read_table(files or source, Request(names, **options))
@@ -127,8 +118,7 @@ def read_like(source: Any, modes: list[str], earlier: Reading) -> SparseTensor:
     """Read later data of the kind that had these modes."""
     paths = source if isinstance(source, list | tuple) else [source]
     if paths and isinstance(paths[0], str | os.PathLike):
-        kind = ending(Path(paths[0]))
-        is_table = kind in _TABLE_ENDINGS or (bool(earlier.notes) and kind not in _TENSOR_ENDINGS)
+        is_table = _is_table(Path(paths[0]), bool(earlier.notes))
     else:
         is_table = hasattr(source, "columns")
     return read(source, modes, **earlier.options) if is_table else read(source)
@@ -147,14 +137,18 @@ def read_model(path: Any) -> Model:
 def read_dense(path: PathLike, index_base: int | None = None) -> tuple[NDArray[Any], list[Labels]]:
     """A tensor file as an array, and each mode's labels. A ``.npy`` file is mapped, not loaded."""
     file = existing(path)
-    if ending(file) in _TABLE_ENDINGS:
+    if ending(file) in TABLE_ENDINGS:
         raise ValueError(f"{file} is a table; give a .npy file or a tensor text file")
     if ending(file) != ".npy":
         tensor = read(file, index_base=index_base)
         return tensor.to_dense(), [mode.labels for mode in tensor.modes]
     with _naming(file):
-        array = np.lib.format.open_memmap(file, mode="r")
+        array = mapped(file)
     return array, [range(size) for size in array.shape]
+
+
+def _is_table(file: Path, by_default: bool) -> bool:
+    return ending(file) in TABLE_ENDINGS or (by_default and ending(file) not in _TENSOR_ENDINGS)
 
 
 def _names(modes: Iterable[str], option: str = "modes") -> list[str]:
@@ -174,7 +168,9 @@ def _read_tensor(source: Any, index_base: int | None) -> SparseTensor:
     if ending(source) != ".npy":
         return read_tensor_text(source, index_base)
     with _naming(source):
-        return SparseTensor.from_dense(np.lib.format.open_memmap(source, mode="r"))
+        array = mapped(source)
+        checks.fits_in_memory(f"finding the nonzeros of shape {array.shape}", array.size)
+        return SparseTensor.from_dense(array)
 
 
 @contextmanager

@@ -132,8 +132,8 @@ def _read_piece(file: str, groups: Sequence[int], request: Any) -> Any:
     from pyarrow import parquet
 
     from polyad.engines.cluster.shuffling import release_arrow_memory
-    from polyad.io.tables.grouping import NoRows
-    from polyad.io.tables.times import AMBIGUOUS
+    from polyad.io.tables.selection import NoRows
+    from polyad.io.tables.spellings import AMBIGUOUS
 
     modes, count, options = request
     with parquet.ParquetFile(file) as table, warnings.catch_warnings(record=True) as caught:

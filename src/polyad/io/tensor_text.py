@@ -3,6 +3,7 @@
 import math
 import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,18 +26,21 @@ def read_tensor_text(file: Path, index_base: int | None) -> SparseTensor:
             return _read_dense(lines, row_by_row=keyword != "tensor")
         if keyword == "ktensor":
             raise lines.error("this is a model, not a tensor; read it with polyad.read_model")
-        if not 3 <= len(first) <= MAX_ORDER + 1 or keyword[0].isalpha():
+        if len(first) > MAX_ORDER + 1 and not keyword[0].isalpha():
+            raise lines.error(f"a tensor has 2 to {MAX_ORDER} modes, not {len(first) - 1:,}")
+        if len(first) < 3 or keyword[0].isalpha():
             raise lines.error(
                 f"expected indices and a value, or a word such as sptensor, but found "
                 f"{' '.join(first)[:60]!r}; for a table, name its columns with modes"
             )
         skip = lines.number - 1
         entries = lines.remaining_numbers(skip, len(first)).reshape(-1, len(first))
+        columns = _columns(entries)
         if index_base is None:
-            index_base = 0 if (entries[:, :-1] == 0).any() else 1
-        _check_indices(lines, skip, entries, (MAX_SIZE,) * (len(first) - 1), index_base)
-        shape = tuple(int(column.max()) + 1 - index_base for column in entries.T[:-1])
-        return _labelled(entries, shape, index_base)
+            index_base = 0 if (columns == 0).any() else 1
+        _check_indices(lines, skip, columns, (MAX_SIZE,) * len(columns), index_base)
+        shape = tuple(int(last) + 1 - index_base for last in columns.max(axis=1))
+        return _labelled(file, columns, entries[:, -1], shape, index_base)
 
 
 def _read_sparse(lines: Lines, marks: list[str], base: int | None) -> SparseTensor:
@@ -53,16 +57,23 @@ def _read_sparse(lines: Lines, marks: list[str], base: int | None) -> SparseTens
     entries = lines.remaining_numbers(skip, len(shape) + 1).reshape(-1, len(shape) + 1)
     if len(entries) != count:
         raise lines.error(f"{count:,} nonzeros are declared, but {len(entries):,} follow")
+    columns = _columns(entries)
     if base is None:
-        base = _evident_base(lines.file, entries[:, :-1], shape)
-    _check_indices(lines, skip, entries, shape, base)
-    return _labelled(entries, shape, base)
+        base = _evident_base(lines.file, columns, shape)
+    _check_indices(lines, skip, columns, shape, base)
+    return _labelled(lines.file, columns, entries[:, -1], shape, base)
 
 
-def _evident_base(file: Path, indices: NDArray[np.float64], shape: tuple[int, ...]) -> int:
+def _columns(entries: NDArray[Any]) -> NDArray[Any]:
+    """A row for each mode's indices, which makes every later pass contiguous."""
+    return entries[:, :-1].T.copy()
+
+
+def _evident_base(file: Path, columns: NDArray[Any], shape: tuple[int, ...]) -> int:
     """Unmarked files count from 1 in Tensor Toolbox and SparTen, but from 0 in GenTen."""
-    zeros, lasts = np.count_nonzero(indices == 0), np.count_nonzero(indices == shape)
-    if zeros == lasts == 0 and len(indices):
+    zeros = np.count_nonzero(columns == 0)
+    lasts = np.count_nonzero(columns == np.array(shape, np.int32)[:, None])
+    if zeros == lasts == 0 and columns.size:
         warnings.warn(
             f"{file} does not show whether its indices start at 0 or 1; reading them from 1 "
             "(index_base settles it)",
@@ -73,25 +84,34 @@ def _evident_base(file: Path, indices: NDArray[np.float64], shape: tuple[int, ..
 
 
 def _check_indices(
-    lines: Lines, skip: int, entries: NDArray[np.float64], shape: tuple[int, ...], base: int
+    lines: Lines, skip: int, columns: NDArray[Any], shape: tuple[int, ...], base: int
 ) -> None:
-    for mode, (column, size) in enumerate(zip(entries.T, shape, strict=False)):
-        wrong = (column < base) | (column >= size + base) | (column != np.floor(column))
+    for mode, (column, size) in enumerate(zip(columns, shape, strict=True)):
+        wrong = (column < base) | (column > size - 1 + base)
+        if column.dtype.kind == "f":
+            wrong |= column != np.floor(column)
         if wrong.any():
             row = int(np.argmax(wrong))
+            hint = "; if these are ids, read them as a table" * bool(column[row] >= MAX_SIZE)
             raise lines.error_at_row(
                 skip,
                 row,
                 f"index {column[row]:.15g} in mode {mode} (column {mode + 1}) is not a whole "
-                f"number from {base} to {size - 1 + base}",
+                f"number from {base} to {size - 1 + base}{hint}",
             )
 
 
-def _labelled(entries: NDArray[np.float64], shape: tuple[int, ...], base: int) -> SparseTensor:
-    coords = entries[:, :-1].astype(np.int32)
+def _labelled(
+    file: Path, columns: NDArray[Any], values: NDArray[Any], shape: tuple[int, ...], base: int
+) -> SparseTensor:
+    # Repeated cells are summed.
+    with np.errstate(over="ignore"):
+        if values.dtype.kind == "f" and np.isinf(np.abs(values).sum()):
+            raise ValueError(f"the values of {file} add up to more than 64-bit numbers hold")
+    coords = columns.astype(np.int32, copy=False)
     coords -= base
     modes = [Mode(f"mode{axis}", range(base, size + base)) for axis, size in enumerate(shape)]
-    return SparseTensor(coords, entries[:, -1], shape, modes)
+    return SparseTensor(coords.T, values, shape, modes)
 
 
 def _read_dense(lines: Lines, row_by_row: bool) -> SparseTensor:

@@ -1,13 +1,17 @@
 """`write`: Tensor Toolbox text, and CSV that is safe to open in a spreadsheet."""
 
-from typing import Any
+import gzip
+from contextlib import nullcontext
+from pathlib import Path
+from typing import IO, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from polyad.io.files import PathLike, replacing
+from polyad.io.files import TABLE_ENDINGS, PathLike, ending, is_gzipped, replacing
 from polyad.tensor import Model, SparseTensor
 
-_EXACT = "%.17g"
+_BLOCK_NUMBERS = 1 << 15
 # A spreadsheet runs a cell that starts like this as a formula.
 _FORMULA = "=", "+", "-", "@", "\t", "\r"
 
@@ -16,33 +20,76 @@ def write(path: PathLike, value: Any) -> None:
     """Write a tensor as ``sptensor`` text, a model as ``ktensor`` text, or a data frame as CSV.
 
     The text formats count from 1 and hold no labels. In CSV, text that a spreadsheet would take
-    for a formula gets an apostrophe in front.
+    for a formula gets an apostrophe in front. A name that ends in ``.gz`` is gzipped.
     """
-    if not isinstance(value, SparseTensor | Model) and not hasattr(value, "to_csv"):
-        raise TypeError(
-            f"cannot write a {type(value).__name__}: give a tensor, model or data frame"
-        )
-    with replacing(path) as stream:
-
-        def lines(*rows: Any) -> None:
-            stream.writelines(
-                f"{' '.join(map(str, np.atleast_1d(row)))}\n".encode() for row in rows
+    file = Path(path)
+    if isinstance(value, SparseTensor | Model):
+        # `read` would take the file for what its ending says.
+        if ending(file) in TABLE_ENDINGS | {".npy", ".npz"}:
+            raise ValueError(
+                f"tensors and models are written as text, so {path} needs an ending such as .tns"
             )
-
+    elif not hasattr(value, "select_dtypes"):
+        raise TypeError(
+            f"cannot write a {type(value).__name__}: give a sparse tensor, model or pandas frame"
+        )
+    with (
+        replacing(path) as plain,
+        _packing(plain) if is_gzipped(file) else nullcontext(plain) as to,
+    ):
         if isinstance(value, SparseTensor):
-            lines("sptensor", value.order, value.shape, value.nnz)
-            np.savetxt(stream, np.column_stack([value.coords + 1.0, value.values]), _EXACT)
+            _write_tensor(to, value)
         elif isinstance(value, Model):
-            lines("ktensor", len(value.shape), value.shape, value.rank, value.weights)
-            for factor in value.factors:
-                lines("matrix", 2, factor.shape)
-                np.savetxt(stream, factor, _EXACT)
+            _write_model(to, value)
         else:
-            safe = value.rename(columns=_as_text)
-            for name in safe.select_dtypes(exclude=["number", "bool"]):
-                safe[name] = safe[name].map(_as_text)
-            # The mark at the start tells Excel that this is UTF-8.
-            safe.to_csv(stream, index=False, encoding="utf-8-sig", lineterminator="\r\n")
+            _write_frame(to, value)
+
+
+def _packing(stream: IO[bytes]) -> Any:
+    """Without the draft's name or the time, equal contents give equal files."""
+    return gzip.GzipFile("", "wb", 6, stream, mtime=0)
+
+
+def _write_tensor(stream: IO[bytes], tensor: SparseTensor) -> None:
+    _write_lines(stream, ["sptensor"], [tensor.order], tensor.shape, [tensor.nnz])
+    step = _BLOCK_NUMBERS // tensor.order
+    for start in range(0, tensor.nnz, step):
+        coords, values = tensor.coords[start : start + step], tensor.values[start : start + step]
+        # Whole numbers are formatted much faster.
+        if np.abs(values).max() < 2**53 and (values == np.rint(values)).all():
+            _write_rows(stream, np.column_stack([coords + 1, values.astype(np.int64)]), b"%d")
+        else:
+            rows = np.column_stack([(coords + 1).astype(object), values])
+            _write_rows(stream, rows, b"%d", b"%.17g")
+
+
+def _write_model(stream: IO[bytes], model: Model) -> None:
+    _write_lines(stream, ["ktensor"], [len(model.shape)], model.shape, [model.rank], model.weights)
+    step = max(1, _BLOCK_NUMBERS // model.rank)
+    for factor in model.factors:
+        _write_lines(stream, ["matrix"], [2], factor.shape)
+        for start in range(0, len(factor), step):
+            _write_rows(stream, factor[start : start + step], b"%.17g")
+
+
+def _write_lines(stream: IO[bytes], *lines: Any) -> None:
+    stream.write("".join(" ".join(map(str, line)) + "\n" for line in lines).encode())
+
+
+def _write_rows(stream: IO[bytes], rows: NDArray[Any], form: bytes, last: bytes = b"") -> None:
+    """One format for all rows is several times as fast as np.savetxt."""
+    line = (form + b" ") * (rows.shape[1] - 1) + (last or form) + b"\n"
+    stream.write(line * len(rows) % tuple(rows.ravel().tolist()))
+
+
+def _write_frame(stream: IO[bytes], frame: Any) -> None:
+    safe = frame.rename(columns=_as_text)
+    for place, kind in enumerate(safe.dtypes):
+        if kind.kind not in "biuf":
+            safe.isetitem(place, safe.iloc[:, place].map(_as_text))
+    # The mark at the start tells Excel that this is UTF-8.
+    options = {"encoding": "utf-8-sig", "errors": "backslashreplace", "lineterminator": "\r\n"}
+    safe.to_csv(stream, index=False, mode="wb", **options)
 
 
 def _as_text(cell: object) -> object:

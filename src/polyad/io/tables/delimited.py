@@ -1,85 +1,100 @@
-"""CSV files and their kin. DuckDB reads a regular one as it is; any other is rewritten first."""
+"""CSV files and their kin: where the header is, and what each row holds."""
 
 import csv
 import itertools
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
+from typing import IO, Any
 
-from polyad.io.files import is_gzipped, open_text
-from polyad.io.tables.sources import Source, file_literal, literal, matches, positions
+from polyad.io.tables import names
+from polyad.io.tables.columns import Origin
+from polyad.io.text import checked_size, open_text
 
-_SEPARATORS = ",;\t|"
 LINES_SEARCHED_FOR_HEADER = 50
+LONGEST_LINE, MAX_COLUMNS = 10_000_000, 100_000
+_SEPARATORS = ",;\t|"
 
 
-def csv_source(file: Path, wanted: Sequence[str], scratch: Path, name: str = "") -> Source:
-    """`scratch` is a path to write to; `name` is for messages, if `file` is a stand-in."""
-    name = name or str(file)
-    separator, header_line, header = _find_header(file, wanted)
-    places = positions(name, header, wanted)
+class CsvFile:
+    """A file whose header has been found. `name` is for messages, if `file` is a stand-in."""
 
-    def rows() -> Generator[tuple[int, list[str]]]:
-        for line, record in _records(file, separator):
-            if line > header_line and any(record):
-                if len(record) > len(header) and any(map(str.strip, record[len(header) :])):
-                    raise ValueError(
-                        f"{name}, line {line}: there are more fields than the header has; "
-                        "is a quote missing?"
-                    )
-                record += [""] * (len(header) - len(record))
-                yield line, [record[place] for place in places]
+    def __init__(self, file: Path, wanted: Sequence[str], name: str = "") -> None:
+        self.file, self.size = file, checked_size(file, LONGEST_LINE)
+        # The module's own limit, which holds for the whole process, is too low for an email.
+        csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
+        self.separator, self.header_lines, header = _find_header(file, wanted)
+        self.origin = Origin(name or str(file), self._locate, self.separator)
+        self.width, self.places = len(header), names.positions(self.origin.name, header, wanted)
 
-    def locate(column: int, text: str | None) -> str | None:
-        lines = (line for line, row in rows() if row[column].strip() == (text or "").strip())
-        return next((f"{name}, line {line}" for line in lines), None)
+    def rows(self) -> Generator[tuple[int, list[str]]]:
+        """The wanted fields of each row, with the number of the line that it starts on."""
+        for line, _, record in _records(self.file, self.separator, self.header_lines):
+            if len(record) > self.width and any(map(str.strip, record[self.width :])):
+                raise ValueError(
+                    f"{self.origin.name}, line {line}: there are more fields than the header has; "
+                    "is a quote missing?"
+                )
+            record += [""] * (self.width - len(record))
+            yield line, [record[place] for place in self.places]
 
-    def rewritten() -> Source:
-        with scratch.open("w", encoding="utf-8", newline="") as text:
-            csv.writer(text).writerows(itertools.chain([wanted], (row for _, row in rows())))
-        columns = [f"c{place}" for place in range(len(wanted))]
-        return Source(name, _relation(scratch, ",", len(wanted)), columns, locate, separator)
+    def columns(self) -> list[Sequence[str]]:
+        """The wanted columns, whole."""
+        with open_text(self.file) as text:
+            try:
+                records = list(filter(None, _reader(text, self.separator, self.header_lines)))
+            except csv.Error:
+                records = []
+        places: Sequence[int] = self.places
+        if set(map(len, records)) != {self.width}:
+            records, places = [row for _, row in self.rows()], range(len(places))
+        return [[record[place] for record in records] for place in places]
 
-    if header_line > 1:
-        return rewritten()
-    relation = _relation(file, separator, len(header))
-    return Source(name, relation, [f"c{at}" for at in places], locate, separator, rewritten)
+    def _locate(self, column: int, text: str | None) -> str | None:
+        wanted = (text or "").strip()
+        with closing(self.rows()) as rows:
+            lines = (
+                at for at, row in rows if row[column].strip() == wanted and "".join(row).strip()
+            )
+            return next((f"{self.origin.name}, line {line}" for line in lines), None)
 
 
-def _relation(file: Path, separator: str, width: int) -> str:
-    # Everything is read as text: DuckDB's guesses at types go wrong silently.
-    types = ", ".join(f"c{place}: 'VARCHAR'" for place in range(width))
-    return (
-        f"read_csv({file_literal(file)}, auto_detect = false, header = true, strict_mode = true, "
-        f"delim = {literal(separator)}, quote = '\"', escape = '\"', columns = {{{types}}}, "
-        f"hive_partitioning = false, compression = '{'gzip' if is_gzipped(file) else 'none'}')"
-    )
+def _reader(text: IO[str], separator: str, skip: int, strict: bool = True) -> Any:
+    # Spaces after a closing quote are harmless at the end of a line.
+    lines = (line.rstrip(" \n") + "\n" for line in itertools.islice(text, skip, None))
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
-def _records(file: Path, separator: str, strict: bool = True) -> Generator[tuple[int, list[str]]]:
-    """Each record, with the number of the line that it starts on."""
+def _records(
+    file: Path, separator: str, skip: int, strict: bool = True
+) -> Generator[tuple[int, int, list[str]]]:
+    """Each record after `skip` lines, with the numbers of its first and its last line."""
     with open_text(file) as text:
-        # Spaces after a closing quote are harmless at the end of a line.
-        lines = (line.rstrip(" \n") + "\n" for line in text)
-        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
-        line = 1
+        reader, last = _reader(text, separator, skip, strict), skip
         try:
             for record in reader:
-                yield line, record
-                line = reader.line_num + 1
+                first, last = last + 1, skip + reader.line_num
+                if len(record) > MAX_COLUMNS:
+                    raise ValueError(f"{file}, line {first}: more than {MAX_COLUMNS:,} fields")
+                yield first, last, record
         except csv.Error as error:
-            raise ValueError(f"{file}, line {line}: {error}; is a quote missing?") from None
+            raise ValueError(f"{file}, line {last + 1}: {error}; is a quote missing?") from None
 
 
 def _find_header(file: Path, wanted: Sequence[str]) -> tuple[str, int, list[str]]:
-    """The separator, line and fields of the first record that names the most wanted columns."""
-    candidates = []
-    for separator in _SEPARATORS:
-        with closing(_records(file, separator, strict=False)) as records:
-            for line, record in itertools.islice(records, LINES_SEARCHED_FOR_HEADER):
-                found = sum(bool(matches(name, record)) for name in wanted)
-                merit = found, 0 if found else len(record), -line, len(record)
-                candidates.append((merit, separator, line, record))
-    if not any(record for *_, record in candidates):
+    """The separator, last line and fields of the first record that names most wanted columns."""
+
+    def candidates() -> Iterator[tuple[tuple[int, ...], str, int, list[str]]]:
+        for separator in _SEPARATORS:
+            with closing(_records(file, separator, 0, strict=False)) as records:
+                for first, last, record in itertools.islice(records, LINES_SEARCHED_FOR_HEADER):
+                    found = names.count_named(wanted, record)
+                    merit = found, 0 if found else len(record), -first, len(record)
+                    yield merit, separator, last, record
+                    if found == len(wanted) and first == 1:
+                        return
+
+    best = max(candidates(), key=lambda candidate: candidate[0], default=None)
+    if not best or not best[-1]:
         raise ValueError(f"{file} is empty")
-    return max(candidates, key=lambda candidate: candidate[0])[1:]
+    return best[1:]

@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 
 from polyad.io.tables import values
 from polyad.io.tables.times import MAX_BINS
-from polyad.io.tables.values import NO_VALUE
 from polyad.tensor import Mode
 
 _NUMBER = r"-?\d+(\.\d+)?"
@@ -39,9 +38,14 @@ class Intervals:
         return cls(numbers)
 
     def bins_of(self, texts: Sequence[str | None], separator: str) -> list[int | None]:
-        present = [text for text in texts if (text or "").strip().lower() not in NO_VALUE]
+        present = list(filter(values.has_value, texts))
+        parsed = values.numbers(present, separator)
+        if len(self.numbers) == 1 and (far := abs(parsed) >= float(self.numbers[0]) * 2**53).any():
+            raise values.BadValue(
+                present[far.argmax()], f"is too large for bins of {self.numbers[0]:f}"
+            )
         # In decimals, 0.3 lies on the edge at three times 0.1.
-        numbers = map(Decimal, map(repr, values.numbers(present, separator).tolist()))
+        numbers = map(Decimal, map(repr, parsed.tolist()))
         bins = dict(zip(present, map(self._bin, numbers), strict=True))
         return [bins.get(text) for text in texts]
 
@@ -68,6 +72,7 @@ class Intervals:
 
     def _label(self, number: int) -> str:
         if len(self.numbers) == 1:
-            return f"[{number * self.numbers[0]}, {(number + 1) * self.numbers[0]})"
-        edges = "-inf", *self.numbers, "inf"
-        return f"[{edges[number]}, {edges[number + 1]})"
+            return f"[{number * self.numbers[0]:f}, {(number + 1) * self.numbers[0]:f})"
+        edges = (f"{edge:f}" for edge in self.numbers[max(number - 1, 0) : number + 1])
+        around = ["-inf"] * (number == 0) + [*edges] + ["inf"] * (number == len(self.numbers))
+        return f"[{', '.join(around)})"

@@ -51,5 +51,5 @@ def _far_off(mode: Mode, totals: NDArray[Any]) -> Iterator[str]:
                 f"{mode.name}: {count:,.0f} events lie far {side} {mode.labels[edge]}, as far as "
                 f"{extreme}; setting {option} to {mode.labels[edge]} leaves them out"
             )
-            warnings.warn(remark, stacklevel=5)
+            warnings.warn(remark, stacklevel=6)
             yield remark

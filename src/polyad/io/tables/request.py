@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from polyad import checks
-from polyad.io.tables import sources, times
+from polyad.io.tables import names, times
 from polyad.io.tables.intervals import Intervals
 from polyad.tensor.mode import MAX_ORDER
 
@@ -22,7 +22,7 @@ class Wanted(NamedTuple):
 
     @property
     def is_calendar(self) -> bool:
-        return bool(self.unit) and not times.UNITS[self.unit].period
+        return bool(self.unit) and not times.UNITS[self.unit].cycle
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,8 @@ class Request:
             raise ValueError(f"modes must name 2 to {MAX_ORDER} columns, not {len(self.modes)}")
         if self.count in self.modes:
             raise ValueError(f"the column {self.count!r} cannot be both a mode and the count")
+        if not isinstance(self.timezone, str | None):
+            raise TypeError(f"timezone must be a name, not {self.timezone!r}")
         if self.dates is not None:
             checks.one_of("dates", self.dates, times.DATE_ORDERS)
         is_limited = self.since is not None or self.until is not None
@@ -64,15 +66,21 @@ class Request:
     @property
     def lasting(self) -> dict[str, Any]:
         """The options that later data of the same kind needs too."""
-        names = "count", "require", "dates", "timezone"
-        return {name: value for name in names if (value := getattr(self, name)) is not None}
+        options = "count", "require", "dates", "timezone"
+        return {name: value for name in options if (value := getattr(self, name)) is not None}
+
+    def bin_of(self, option: str, unit: str) -> int:
+        """The number of the bin that holds `since` or `until`."""
+        from polyad.io.tables import spellings
+
+        return spellings.bin_of(option, getattr(self, option), unit, self.timezone)
 
     def sharing_with(self, place: int) -> list[int]:
         return [other for other in self._shared if other != place] if place in self._shared else []
 
     @cached_property
     def _shared(self) -> list[int]:
-        return sources.positions("modes", self.modes, self.shared or [])
+        return names.positions("modes", self.modes, self.shared or [])
 
 
 def _parse(mode: str) -> Wanted:

@@ -7,11 +7,12 @@ from typing import Any
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
-from polyad.io.tables.delimited import LINES_SEARCHED_FOR_HEADER, csv_source
-from polyad.io.tables.sources import Source, matches
+from polyad.io.tables.delimited import LINES_SEARCHED_FOR_HEADER, CsvFile
+from polyad.io.tables.names import count_named
+from polyad.io.tables.values import float_label
 
 
-def sheet_source(file: Path, wanted: Sequence[str], scratch: Path) -> Source:
+def sheet_as_csv(file: Path, wanted: Sequence[str], copy: Path) -> CsvFile:
     try:
         with CalamineWorkbook.from_path(file) as book:
             merges = file.suffix.lower() != ".ods"
@@ -24,7 +25,7 @@ def sheet_source(file: Path, wanted: Sequence[str], scratch: Path) -> Source:
 
     def columns_found(name: str) -> int:
         tops = ([*map(_text, row)] for row in sheets[name][:LINES_SEARCHED_FOR_HEADER])
-        return max((sum(bool(matches(w, top)) for w in wanted) for top in tops), default=0)
+        return max((count_named(wanted, top) for top in tops), default=0)
 
     complete = [name for name in sheets if columns_found(name) == len(wanted)]
     if len(complete) > 1:
@@ -32,16 +33,16 @@ def sheet_source(file: Path, wanted: Sequence[str], scratch: Path) -> Source:
             f"{file} has these columns on several sheets, {', '.join(map(repr, complete))}; "
             "read the one you mean with pandas.read_excel, or save it alone"
         )
-    name = max(sheets, key=columns_found)
-    if not sheets[name]:
+    name = max(sheets, key=lambda name: (columns_found(name), bool(sheets[name])), default="")
+    if not sheets.get(name):
         raise ValueError(f"{file} is empty")
-    copy = scratch.with_suffix(".sheet")
     with copy.open("w", encoding="utf-8", newline="") as text:
         csv.writer(text, quoting=csv.QUOTE_ALL).writerows(map(_text, row) for row in sheets[name])
     others = [repr(other) for other in sheets if other != name and sheets[other]]
     notes = [f"{file.name}: read the sheet {name!r}, not {', '.join(others)}"] * bool(others)
-    source = csv_source(copy, wanted, scratch, f"{file}, sheet {name!r}")
-    return source._replace(separator="", notes=tuple(notes))
+    table = CsvFile(copy, wanted, f"{file}, sheet {name!r}")
+    table.origin = table.origin._replace(separator="", notes=tuple(notes))
+    return table
 
 
 def _rows(sheet: CalamineSheet) -> list[list[Any]]:
@@ -54,5 +55,4 @@ def _rows(sheet: CalamineSheet) -> list[list[Any]]:
 
 
 def _text(cell: object) -> str:
-    """A sheet stores every number as a float."""
-    return str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
+    return float_label(str(cell)) if isinstance(cell, float) else str(cell)

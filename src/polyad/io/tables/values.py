@@ -5,6 +5,7 @@ import re
 import unicodedata
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +17,8 @@ NO_VALUE = "", "na", "n/a", "nan", "nat", "null", "none"
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _GROUPED = re.compile(r"[1-9]\d{0,2}(?P<mark>[,. '])\d{3}((?P=mark)\d{3})*")
 _GROUPED_DECIMAL = re.compile(_GROUPED.pattern + r"(?!(?P=mark))[,.]\d+")
+_DECIMAL_COMMA = re.compile(r",(\d\d?|\d{4,})$|\..*,|^-?0,")
+_SIGNED_GROUPED = re.compile("-?" + _GROUPED.pattern)
 
 
 class BadValue(Exception):
@@ -25,22 +28,28 @@ class BadValue(Exception):
         self.text, self.problem = text, problem
 
 
-def is_blank(text: str | None) -> bool:
-    return not text or text.isspace()
+def has_value(text: str | None) -> bool:
+    return (text or "").strip().lower() not in NO_VALUE
+
+
+def float_label(text: str) -> str:
+    """Whole numbers turn into floats in a sheet, and in a data frame beside a missing value."""
+    return "0" if text == "-0.0" else text.removesuffix(".0")
 
 
 def categories(name: str, texts: Sequence[str]) -> tuple[Mode, NDArray[np.intp]]:
     """A mode of the sorted labels, and each text's index in it."""
     cleaned = [unicodedata.normalize("NFC", text.strip()) for text in texts]
     distinct = sorted(set(cleaned))
-    try:
-        if all(math.isfinite(float(text)) for text in distinct):
-            distinct.sort(key=float)
-    except ValueError:
-        pass
-    _warn_of_near_twins(name, distinct)
+    if is_whole := all(map(_WHOLE.fullmatch, distinct)):
+        distinct.sort(key=int)
+    else:
+        with suppress(ValueError):
+            if all(math.isfinite(float(text)) for text in distinct):
+                distinct.sort(key=float)
+        _warn_of_near_twins(name, distinct)
     places = {text: place for place, text in enumerate(distinct)}
-    labels = map(int, distinct) if all(map(_WHOLE.fullmatch, distinct)) else distinct
+    labels = map(int, distinct) if is_whole else distinct
     return Mode(name, labels), np.array([places[text] for text in cleaned], np.intp)
 
 
@@ -63,7 +72,7 @@ def counts(texts: Sequence[str | None], separator: str) -> NDArray[np.float64]:
 
 def measurements(texts: Sequence[str | None], separator: str) -> NDArray[np.float64]:
     """Finite numbers, and NaN for a text that says there is none."""
-    present = [at for at, text in enumerate(texts) if (text or "").strip().lower() not in NO_VALUE]
+    present = [at for at, text in enumerate(texts) if has_value(text)]
     parsed = np.full(len(texts), np.nan)
     parsed[present] = numbers([texts[at] for at in present], separator)
     return parsed
@@ -71,16 +80,30 @@ def measurements(texts: Sequence[str | None], separator: str) -> NDArray[np.floa
 
 def numbers(texts: Sequence[str | None], separator: str) -> NDArray[np.float64]:
     """Parse finite numbers. `separator` is the CSV file's, or empty for a typed column."""
-    # 1.234 may be a thousand and more, but only among numbers that otherwise have no decimals.
-    present = [text.strip() for text in texts if text]
-    dotted = [text for text in present if "." in text] if separator else []
-    if dotted and len(dotted) < len(present) and all(map(_GROUPED.fullmatch, dotted)):
-        raise BadValue(dotted[0], "may have a decimal point or a thousands mark; remove the marks")
+    if separator:
+        _check_marks([text.strip() for text in texts if text])
+    with suppress(ValueError, TypeError):
+        parsed = np.fromiter(map(float, texts), np.float64, len(texts))  # type: ignore[arg-type]
+        if np.isfinite(parsed).all():
+            return parsed
     return np.array([_number(text, separator) for text in texts], np.float64)
 
 
+def _check_marks(texts: list[str]) -> None:
+    """Refuse 1.234 and 1,234 where the other numbers leave in doubt what the mark is."""
+    dotted, commas = ([text for text in texts if mark in text] for mark in ".,")
+    has_decimal_comma = any(map(_DECIMAL_COMMA.search, commas))
+    # A point may part thousands, but only among numbers that otherwise have no decimal point.
+    if has_decimal_comma or (
+        len(dotted) < len(texts) and all(map(_SIGNED_GROUPED.fullmatch, dotted))
+    ):
+        for text in filter(_SIGNED_GROUPED.fullmatch, dotted + commas * has_decimal_comma):
+            mark = "point" if "." in text else "comma"
+            raise BadValue(text, f"may have a decimal {mark} or a thousands mark; remove the marks")
+
+
 def _number(text: str | None, separator: str) -> float:
-    if text is None or is_blank(text):
+    if not text or text.isspace():
         raise BadValue(text, "is missing or NaN")
     try:
         number = float(text)

@@ -1,0 +1,94 @@
+"""Small CSV files and plain pandas frames, read sooner than a database could be started.
+
+Each function gives None for a table with a type, or a spelling of times, that needs DuckDB.
+"""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from polyad.io.tables import frames, times
+from polyad.io.tables.columns import Column, Groups, Origin
+from polyad.io.tables.delimited import CsvFile
+from polyad.io.tables.request import Request, Wanted
+
+#: In bytes. DuckDB is the quicker from here on, its import included.
+LARGEST_CSV = 2_000_000
+_ISO_LINES = re.compile(r"(?:[1-9]\d{3}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d)?)?\n)*+", re.ASCII)
+
+
+def csv_groups(table: CsvFile, request: Request) -> Groups | None:
+    if table.size > LARGEST_CSV:
+        return None
+    return _ungrouped(table.origin, list(map(_of_texts, table.columns(), request.columns)))
+
+
+def frame_groups(series: list[Any], request: Request) -> Groups | None:
+    def locate(place: int, text: str | None) -> str | None:
+        column = columns[place]
+        assert column
+        return f"{frames.NAME}, row {np.argmax(column.ids == column.texts.index(text))}"
+
+    columns = list(map(_of_series, series, request.columns))
+    return _ungrouped(Origin(frames.NAME, locate), columns)
+
+
+def _ungrouped(origin: Origin, columns: list[Column | None]) -> Groups | None:
+    if len(found := list(filter(None, columns))) < len(columns):
+        return None
+    return Groups(origin, found, np.broadcast_to(np.int64(1), len(found[0].ids)))
+
+
+def _of_texts(texts: Sequence[str], wanted: Wanted) -> Column | None:
+    if wanted.unit:
+        lines = "\n".join(texts) + "\n"
+        try:
+            is_iso = _ISO_LINES.fullmatch(lines)
+            return _of_times(np.array(texts, "M8[s]"), wanted.unit) if is_iso else None
+        except ValueError:  # Such as 30 February.
+            return None
+    distinct = list(dict.fromkeys(texts))
+    places = dict(zip(distinct, range(len(distinct)), strict=True))
+    return Column(distinct, np.fromiter(map(places.__getitem__, texts), np.intp, len(texts)))
+
+
+def _of_series(series: Any, wanted: Wanted) -> Column | None:
+    kind = series.dtype
+    if wanted.unit:
+        is_naive = isinstance(kind, np.dtype) and kind.kind == "M"
+        return _of_times(series.to_numpy(), wanted.unit) if is_naive else None
+    if kind.kind not in "iuO" and kind != np.float64:
+        return None
+    try:
+        ids, found = series.array.factorize()
+    except (TypeError, NotImplementedError):  # Such as lists.
+        return None
+    distinct = np.asarray(found).tolist()
+    kinds = set(map(type, distinct))
+    # Among objects, 1, 1.0 and True count as one value.
+    if kinds != {str} and (kinds not in ({int}, {float}) or kind == np.object_):
+        return None
+    texts: list[str | None] = list(map(str, distinct))
+    if ids.min() < 0:
+        ids = np.where(ids < 0, len(texts), ids)
+        texts.append(None)
+    return Column(texts, ids, is_float=kinds == {float})
+
+
+def _of_times(moments: NDArray[np.datetime64], unit: str) -> Column | None:
+    if not len(moments):
+        return None
+    span = np.array([moments.min(), moments.max()], "M8[s]")
+    # NaT fails both comparisons.
+    if not (np.datetime64(times.EARLIEST) <= span[0] and span[1] <= np.datetime64(times.LATEST)):
+        return None
+    bins = times.UNITS[unit].bins(moments)
+    first, last = int(bins.min()), int(bins.max())
+    if last - first >= times.MAX_BINS:
+        return None
+    return Column(
+        [None] * (last + 1 - first), bins - first, range(first, last + 1), span=span.tolist()
+    )

@@ -1,0 +1,148 @@
+"""Reading times in their many spellings, in SQL."""
+
+import re
+from datetime import datetime
+
+from duckdb import DuckDBPyConnection
+
+from polyad.io.tables.database import literal, opened
+from polyad.io.tables.times import DATE_ORDERS, EARLIEST, LATEST, UNITS
+from polyad.io.tables.values import NO_VALUE, BadValue
+
+AMBIGUOUS = "is ambiguous; set dates to"
+_PLAIN_DATES = (
+    "'%Y %m %d', '%Y %m', '%d %b %y', '%d %b %Y', '%d %B %Y', '%b %d %Y', '%B %d %Y', "
+    "'%b %Y', '%B %Y', '%Y %b %d', '%A %B %d %Y', '%A %d %B %Y', '%a %d %b %Y', '%a %b %d %Y'"
+)
+_CLOCKS = "'%I:%M %p', '%I:%M:%S %p', '%I:%M:%S.%f %p', '%I:%M%p', '%I:%M:%S%p', '%H:%M'"
+_CLOCK = r"\d{1,2}:\d\d.*$"
+_INSTANT = r":\d\d(\.\d+)? *([+-]\d|[A-Za-z])|^ *\d{9,13}(\.\d+)? *$"
+
+
+def _plausible(timestamp: str) -> str:
+    """DuckDB takes 06/02/24 for a day in the year 6, and knows of a time called infinity."""
+    return f"CASE WHEN {timestamp} BETWEEN '{EARLIEST}' AND '{LATEST}' THEN {timestamp} END"
+
+
+def _in_utc(value: str) -> str:
+    """A plain cast to TIMESTAMP would silently drop an offset, and a trailing PM too."""
+    return f"make_timestamp(epoch_us(try_cast({value} AS TIMESTAMPTZ)))"
+
+
+def _local(timestamp: str, text: str, zone: str | None) -> str:
+    """Move a time from UTC to `zone` if its text names an instant, and not a wall clock."""
+    if zone is None:
+        return timestamp
+    is_instant = (
+        f"regexp_matches({text}, '{_INSTANT}') AND NOT regexp_matches({text}, '(?i)\\d ?[ap]m *$')"
+    )
+    moved = f"timezone({literal(zone)}, timezone('UTC', {timestamp}))"
+    return f"CASE WHEN {is_instant} THEN {moved} ELSE {timestamp} END"
+
+
+def check_zone(database: DuckDBPyConnection, zone: str) -> None:
+    if not database.execute("FROM pg_timezone_names() WHERE name = ?", [zone]).fetchall():
+        raise ValueError(f"timezone must be a name such as 'America/New_York', not {zone!r}")
+
+
+def standard_time(column: str, kind: str, zone: str | None) -> str:
+    """SQL for the column as a timestamp, where it is one or is written as in ISO 8601."""
+    is_time, text = kind.startswith(("TIMESTAMP", "DATE")), f"{column}::VARCHAR"
+    # The commonest spelling has no room for an offset, so it may take the quicker cast.
+    is_plain = f"strlen({text}) = 19 AND {text} LIKE '____-__-_____:__:__'"
+    parsed = f"if({is_plain}, try_cast({text} AS TIMESTAMP), {_in_utc(text)})"
+    return _local(_plausible(_in_utc(column) if is_time else parsed), text, zone)
+
+
+def bin_number(timestamp: str, unit: str) -> str:
+    return f"({UNITS[unit].sql.format(timestamp)})::BIGINT"
+
+
+def bin_other_spellings(
+    database: DuckDBPyConnection, table: str, unit: str, dates: str | None, zone: str | None
+) -> tuple[list[datetime | None], str | None]:
+    """Fill in `bin` from `text` in a table of distinct values, all read in one date order.
+
+    Returns the first and the last of those times, and the order if no other fits.
+    """
+    if not database.sql(f"FROM {table} WHERE text IS NOT NULL LIMIT 1").fetchall():
+        return [], None
+    orders = [dates] if dates else list(DATE_ORDERS)
+    readings = ", ".join(
+        f"coalesce(plain, {_plausible(f'try_strptime(date, [{DATE_ORDERS[order]}])')} + clock) "
+        f"AS time{place}"
+        for place, order in enumerate(orders)
+    )
+    plain_date = _plausible(f"try_strptime(date, [{_PLAIN_DATES}])")
+    compact_date = _plausible("try_strptime(date, '%Y%m%d')")
+    clock_with_zone = _in_utc("'1900-01-01 ' || regexp_replace(hours, ' ([+-])', '\\1')")
+    database.execute(rf"""
+        CREATE OR REPLACE TEMP TABLE readings AS
+        WITH parts AS (
+            SELECT id, text, trim(text) AS whole,
+                regexp_extract(whole, '{_CLOCK}') AS hours,
+                regexp_replace(whole, 'T?{_CLOCK}', '') AS days,
+                trim(regexp_replace(days, '[-/., ]+', ' ', 'g')) AS date,
+                CASE WHEN hours = '' THEN TIMESTAMP '1900-01-01' ELSE coalesce(
+                    try_strptime(hours, [{_CLOCKS}]),
+                    {clock_with_zone}
+                ) END - TIMESTAMP '1900-01-01' AS clock,
+                CASE
+                    WHEN regexp_full_match(whole, '\d{{9,10}}(\.\d+)?')
+                        THEN epoch_ms((whole::DOUBLE * 1000)::BIGINT)
+                    WHEN regexp_full_match(whole, '\d{{13}}')
+                        THEN epoch_ms(whole::BIGINT)
+                    WHEN regexp_full_match(date, '\d{{8}}')
+                        THEN {compact_date} + clock
+                    WHEN regexp_full_match(whole, '(19|20)\d\d') AND '{unit}' = 'year'
+                        THEN try_strptime(date, '%Y')
+                    ELSE {plain_date} + clock
+                END AS plain
+            FROM {table} WHERE lower(trim(text)) NOT IN {NO_VALUE}
+        )
+        SELECT id, text, {readings} FROM parts
+    """)
+    possible = _readings(database, orders)
+    time = _local(f"time{possible[0]}", "readings.text", zone)
+    database.execute(
+        f"UPDATE {table} SET bin = {bin_number(time, unit)} "
+        f"FROM readings WHERE {table}.id = readings.id"
+    )
+    [ends] = database.sql(f"SELECT min({time}), max({time}) FROM readings").fetchall()
+    return list(ends), orders[possible[0]] if len(possible) == 1 else None
+
+
+def _readings(database: DuckDBPyConnection, orders: list[str]) -> list[int]:
+    """The orders that fit every value. They must agree."""
+
+    def misfits(condition: str) -> tuple[int, str]:
+        [(count, example)] = database.sql(
+            f"SELECT count(*), min(text) FROM readings WHERE {condition}"
+        ).fetchall()
+        return count, example
+
+    unread = [misfits(f"time{place} IS NULL") for place in range(len(orders))]
+    possible = [place for place, (count, _) in enumerate(unread) if count == 0]
+    if not possible:
+        example = min(unread)[1]
+        if re.fullmatch(r" *[2-6]\d{4}([.,]\d+)? *", example):
+            raise BadValue(example, "may be a spreadsheet's day number; format the column as dates")
+        raise BadValue(example, "is not a date or time written like the others")
+    for other in possible[1:]:
+        differing, example = misfits(f"time{possible[0]} != time{other}")
+        if differing:
+            choices = " or ".join(orders[place] for place in possible)
+            raise BadValue(example, f"{AMBIGUOUS} {choices}")
+    return possible
+
+
+def bin_of(option: str, time: object, unit: str, zone: str | None) -> int:
+    """The number of the calendar bin that holds the time given as `since` or `until`."""
+    is_whole_day = option == "until" and ":" not in str(time)
+    text = literal(str(time) + " 23:59:59" * is_whole_day)
+    with opened(option) as (database, _):
+        query = f"SELECT {bin_number(standard_time(f'({text})', 'VARCHAR', zone), unit)}"
+        [(number,)] = database.execute(query).fetchall()
+    if number is None:
+        raise ValueError(f"{option} must be a date such as 2013-02-08, not {time!r}")
+    return int(number)
