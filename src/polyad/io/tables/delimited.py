@@ -3,7 +3,7 @@
 import csv
 import itertools
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -26,6 +26,13 @@ class CsvFile:
         self.separator, self.header_lines, header = _find_header(file, wanted)
         self.origin = Origin(name or str(file), self._locate, self.separator)
         self.width, self.places = len(header), names.positions(self.origin.name, header, wanted)
+
+    def starts_with_regular_header(self) -> bool:
+        """Whether a strict parser would skip just the header as its first row."""
+        with open_text(self.file) as text, suppress(csv.Error):
+            reader = _reader(text, self.separator, 0)
+            return len(next(reader)) == self.width and self.header_lines == 1
+        return False
 
     def rows(self) -> Generator[tuple[int, list[str]]]:
         """The wanted fields of each row, with the number of the line that it starts on."""

@@ -14,7 +14,7 @@ def is_pandas(frame: object) -> bool:
 
 
 def wanted_series(frame: Any, wanted: Sequence[str]) -> list[Any]:
-    """Named levels of the index count as columns, and periods as their first moments."""
+    """Named levels of the index count as columns."""
     header = list(frame.columns)
     levels = [level for level in frame.index.names if level and level not in header]
     found = []
@@ -23,6 +23,14 @@ def wanted_series(frame: Any, wanted: Sequence[str]) -> list[Any]:
             series = frame.index.get_level_values(levels[place - len(header)]).to_series()
         else:
             series = frame[header[place]] if frame.columns.is_unique else frame.iloc[:, place]
-        is_period = isinstance(series.dtype, sys.modules["pandas"].PeriodDtype)
-        found.append(series.dt.start_time if is_period else series)
+        found.append(_retyped(series))
     return found
+
+
+def _retyped(series: Any) -> Any:
+    """DuckDB knows neither periods, which become their first moments, nor ``pandas.cut``'s bins."""
+    pandas, kind = sys.modules["pandas"], series.dtype
+    if isinstance(kind, pandas.CategoricalDtype):
+        is_cut = isinstance(kind.categories, pandas.IntervalIndex)
+        return series.cat.rename_categories(str) if is_cut else series
+    return series.dt.start_time if isinstance(kind, pandas.PeriodDtype) else series

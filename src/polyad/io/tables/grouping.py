@@ -71,13 +71,19 @@ def _group(database: duckdb.DuckDBPyConnection, source: Source, request: Request
             keys.append(f"given{place} AS raw{place}")
     try:
         database.execute(
-            f"CREATE TEMP TABLE groups AS SELECT {', '.join(keys + spans)}, count(*) AS size "
+            f"CREATE OR REPLACE TEMP TABLE groups AS SELECT {', '.join(keys + spans)}, count(*) AS size "
             f"FROM (SELECT {', '.join(inputs)} FROM {source.relation}) GROUP BY ALL"
         )
     except duckdb.Error:
         if source.fallback is None:
             raise
-        _group(database, source.fallback(), request)
+    else:
+        # DuckDB sees no quotes in a field that has more than one space before them.
+        padded = (f"raw{at}::VARCHAR LIKE '  %\"%'" for at in range(len(request.columns)))
+        query = f"FROM groups WHERE {' OR '.join(padded)} LIMIT 1"
+        if source.fallback is None or not database.execute(query).fetchall():
+            return
+    _group(database, source.fallback(), request)
 
 
 def _column(

@@ -53,13 +53,14 @@ def csv_source(table: CsvFile, scratch: Path) -> Source:
     def rewritten() -> Source:
         """By Python's parser, which is slow, but lenient, and names the line of a fault."""
         with _writing(scratch) as rows:
-            csv.writer(rows, quoting=csv.QUOTE_ALL).writerows(row for _, row in table.rows())
+            writer = csv.writer(rows, quoting=csv.QUOTE_ALL, lineterminator="\n")
+            writer.writerows(row for _, row in table.rows())
         relation = _csv_relation(scratch, ",", len(kinds), header=False, padded=False)
         return Source(table.origin, relation, [f"c{at}" for at in range(len(kinds))], kinds)
 
     kinds = ["VARCHAR"] * len(table.places)
-    first = source(table.file, header=True) if table.header_lines == 1 else source(copy(), False)
-    return first._replace(fallback=padded)
+    as_it_is = table.starts_with_regular_header()
+    return source(table.file if as_it_is else copy(), header=as_it_is)._replace(fallback=padded)
 
 
 def _writing(file: Path) -> IO[str]:
@@ -67,11 +68,12 @@ def _writing(file: Path) -> IO[str]:
 
 
 def _csv_relation(file: Path, separator: str, width: int, header: bool, padded: bool) -> str:
-    # Everything is read as text: DuckDB's guesses at types go wrong silently.
+    # Everything is read as text: DuckDB's guesses at types go wrong silently. So does its serial
+    # reader, which drops all that follows an unclosed quote.
     types = ", ".join(f"c{place}: 'VARCHAR'" for place in range(width))
     return (
         f"read_csv({_file_literal(file)}, auto_detect = false, header = {header}, "
-        f"strict_mode = true, null_padding = {padded}, parallel = {not padded}, "
+        f"strict_mode = true, null_padding = {padded}, "
         f"delim = {literal(separator)}, quote = '\"', escape = '\"', columns = {{{types}}}, "
         f"hive_partitioning = false, compression = '{'gzip' if is_gzipped(file) else 'none'}')"
     )
@@ -132,9 +134,12 @@ def _typed_source(
     places = names.positions(name, table.columns, wanted)
     kinds = [str(table.types[place]) for place in places]
     columns = [
-        f"nullif(c{place}, 'NaN'::{kind})" if kind in FLOATS else f"c{place}"
+        f"if(isnan(c{place}), NULL, c{place})" if kind in FLOATS else f"c{place}"
         for place, kind in zip(places, kinds, strict=True)
     ]
+    if FLOATS & set(kinds):
+        # Parquet's statistics leave out NaN, and DuckDB would conclude that there is none.
+        database.execute("SET disabled_optimizers = 'statistics_propagation'")
     renamed = f"{relation} AS source({', '.join(f'c{at}' for at in range(len(table.columns)))})"
 
     def locate(column: int, text: str | None) -> str | None:

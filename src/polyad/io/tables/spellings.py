@@ -16,6 +16,8 @@ _PLAIN_DATES = (
 )
 _CLOCKS = "'%I:%M %p', '%I:%M:%S %p', '%I:%M:%S.%f %p', '%I:%M%p', '%I:%M:%S%p', '%H:%M'"
 _CLOCK = r"\d{1,2}:\d\d.*$"
+# Each names several zones: DuckDB takes BST for Bangladesh's time, and AST for Alaska's.
+_DOUBTFUL_ZONES = "ACT", "ART", "AST", "BST", "CST", "ECT", "IST", "NST", "SST"
 _INSTANT = r":\d\d(\.\d+)? *([+-]\d|[A-Za-z])|^ *\d{9,13}(\.\d+)? *$"
 
 
@@ -50,7 +52,9 @@ def standard_time(column: str, kind: str, zone: str | None) -> str:
     is_time, text = kind.startswith(("TIMESTAMP", "DATE")), f"{column}::VARCHAR"
     # The commonest spelling has no room for an offset, so it may take the quicker cast.
     is_plain = f"strlen({text}) = 19 AND {text} LIKE '____-__-_____:__:__'"
-    parsed = f"if({is_plain}, try_cast({text} AS TIMESTAMP), {_in_utc(text)})"
+    words = "|".join(["epoch", *_DOUBTFUL_ZONES])
+    other = f"if(regexp_matches({text}, '(?i)({words}) *$'), NULL, {_in_utc(text)})"
+    parsed = f"if({is_plain}, try_cast({text} AS TIMESTAMP), {other})"
     return _local(_plausible(_in_utc(column) if is_time else parsed), text, zone)
 
 
@@ -67,6 +71,9 @@ def bin_other_spellings(
     """
     if not database.sql(f"FROM {table} WHERE text IS NOT NULL LIMIT 1").fetchall():
         return [], None
+    doubtful = f"SELECT min(text) FROM {table} WHERE upper(trim(text)[-3:]) IN {_DOUBTFUL_ZONES}"
+    if example := database.sql(f"{doubtful} AND contains(text, ':')").fetchall()[0][0]:
+        raise BadValue(example, "names a zone that has several meanings; write its offset")
     orders = [dates] if dates else list(DATE_ORDERS)
     readings = ", ".join(
         f"coalesce(plain, {_plausible(f'try_strptime(date, [{DATE_ORDERS[order]}])')} + clock) "
@@ -79,7 +86,7 @@ def bin_other_spellings(
     database.execute(rf"""
         CREATE OR REPLACE TEMP TABLE readings AS
         WITH parts AS (
-            SELECT id, text, trim(text) AS whole,
+            SELECT id, text, regexp_replace(trim(text), '^(\d+)\.0$', '\1') AS whole,
                 regexp_extract(whole, '{_CLOCK}') AS hours,
                 regexp_replace(whole, 'T?{_CLOCK}', '') AS days,
                 trim(regexp_replace(days, '[-/., ]+', ' ', 'g')) AS date,
@@ -96,6 +103,7 @@ def bin_other_spellings(
                         THEN {compact_date} + clock
                     WHEN regexp_full_match(whole, '(19|20)\d\d') AND '{unit}' = 'year'
                         THEN try_strptime(date, '%Y')
+                    WHEN regexp_full_match(whole, '\d{{4}}\.\d') THEN NULL -- not a month
                     ELSE {plain_date} + clock
                 END AS plain
             FROM {table} WHERE lower(trim(text)) NOT IN {NO_VALUE}

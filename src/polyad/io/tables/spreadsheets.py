@@ -11,6 +11,8 @@ from polyad.io.tables.delimited import LINES_SEARCHED_FOR_HEADER, CsvFile
 from polyad.io.tables.names import count_named
 from polyad.io.tables.values import float_label
 
+MAX_CELLS = 100_000_000
+
 
 def sheet_as_csv(file: Path, wanted: Sequence[str], copy: Path) -> CsvFile:
     try:
@@ -47,6 +49,12 @@ def sheet_as_csv(file: Path, wanted: Sequence[str], copy: Path) -> CsvFile:
 
 def _rows(sheet: CalamineSheet) -> list[list[Any]]:
     """A cell that is merged downwards shows its value in every row."""
+    height, width = (last + 1 for last in sheet.end or (0, 0))
+    if height * width > MAX_CELLS:
+        raise CalamineError(
+            f"the sheet {sheet.name!r} spans {height:,} x {width:,} cells, more than "
+            f"{MAX_CELLS:,}; clear its stray cells"
+        )
     rows = sheet.to_python(skip_empty_area=False)
     for (top, column), (bottom, _) in sheet.merged_cell_ranges or []:
         for row in rows[top + 1 : bottom + 1]:

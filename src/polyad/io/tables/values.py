@@ -40,6 +40,9 @@ def float_label(text: str) -> str:
 def categories(name: str, texts: Sequence[str]) -> tuple[Mode, NDArray[np.intp]]:
     """A mode of the sorted labels, and each text's index in it."""
     cleaned = [unicodedata.normalize("NFC", text.strip()) for text in texts]
+    if re.search("[\r\n]", "".join(cleaned)):
+        # Parsers differ in what they make of a line break within quotes.
+        cleaned = [re.sub(" *(\r\n?|\n)", "\n", text) for text in cleaned]
     distinct = sorted(set(cleaned))
     if is_whole := all(map(_WHOLE.fullmatch, distinct)):
         distinct.sort(key=int)
