@@ -103,3 +103,20 @@ def test_a_checkpoint_serves_only_its_own_fit(small, tmp_path):
     file.write_bytes(file.read_bytes()[:200])
     with pytest.raises(ValueError, match="damaged"):
         polyad.fit(**own)
+
+
+@pytest.mark.parametrize("change", ["another fit's", "rank", "shape"])
+def test_no_foreign_state_reaches_a_kernel(small, tmp_path, change):
+    options = {"method": MU(3), "time_limit": 0}
+    for seed in 0, 1:
+        polyad.fit(small, 2, **options, seed=seed, checkpoint=tmp_path / str(seed))
+    own, other = (tmp_path / seed / "run0-stage0.npz" for seed in "01")
+    with np.load(other if change == "another fit's" else own) as saved:
+        arrays = dict(saved)
+    if change == "rank":
+        arrays["state/rank"] = np.array(10**6)
+    if change == "shape":
+        arrays["state/sums"] = arrays["state/sums"][:, None]
+    np.savez(own, **arrays)
+    with pytest.raises(ValueError, match="was changed, or belongs to another fit"):
+        polyad.fit(small, 2, **options, checkpoint=tmp_path / "0")

@@ -90,3 +90,13 @@ def test_descriptions_sum_up_times_and_keep_labels_inert():
     assert component_lines(model, Style("calls"), top=3) == [
         r"0. 12,346 calls: who \x1b[2J\n 100%; day 5 to 9 83%; id spread evenly"
     ]
+
+
+def test_a_small_table_is_read_without_a_database(tmp_path):
+    (tmp_path / "t.csv").write_text("who,when\nann,2024-03-04 10:00\n")
+    script = "import sys, polyad; polyad.read('t.csv', ['who', 'when:day']); print(*sys.modules)"
+    script = script.replace("t.csv", str(tmp_path / "t.csv"))
+    result = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=True
+    )
+    assert not {"duckdb", "pandas"} & set(result.stdout.split())

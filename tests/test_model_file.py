@@ -1,4 +1,6 @@
 import json
+import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -24,6 +26,12 @@ def rewrite(path, header=None, **arrays):
     np.savez(path, **content | {"header": np.frombuffer(text.encode(), np.uint8)})
 
 
+def rewrite_terms(path, **terms):
+    with np.load(path) as saved:
+        about = json.loads(saved["header"].tobytes())["fit"]
+    rewrite(path, {"fit": about | {"terms": about["terms"] | terms}})
+
+
 def test_everything_comes_back(fit, tmp_path):
     fit.save(tmp_path / "model")
     loaded = polyad.load(tmp_path / "model")
@@ -37,19 +45,31 @@ def test_everything_comes_back(fit, tmp_path):
     assert oracles.same_bits(polyad.read_model(tmp_path / "model"), fit.model)
 
 
-@pytest.mark.parametrize("failure", [OSError(28, "No space left on device"), KeyboardInterrupt()])
-def test_a_failed_save_leaves_the_old_file(fit, tmp_path, monkeypatch, failure):
-    def write_half(stream, **_):
-        stream.write(b"PK half")
-        raise failure
-
-    path = tmp_path / "model.npz"
-    path.write_bytes(b"old")
-    monkeypatch.setattr(np, "savez", write_half)
-    with pytest.raises(type(failure)):
-        fit.save(path)
-    assert list(tmp_path.iterdir()) == [path]
-    assert path.read_bytes() == b"old"
+def test_a_file_of_format_version_1_opens_whole():
+    """The file is frozen: later versions of polyad must still read it."""
+    fit = polyad.load(Path(__file__).parent / "data" / "model-v1.npz")
+    days = [f"2024-{day}" for day in ("02-26", "02-27", "02-28", "02-29", "03-01", "03-02")]
+    assert fit.model.modes == (
+        Mode("who", ["007", "ann", "zoë"]),
+        Mode("floor", [1, 2, 10]),
+        Mode("when:day", days, ordered=True),
+    )
+    assert fit.model.weights.tolist() == [1820.999974061576, 1179.0000259384237]
+    assert fit.model.factors[0][:, 0] == pytest.approx([0.297638683, 0.702361317, 0])
+    assert (fit.objective, fit.seed, fit.unit, fit.loss) == (
+        -12117.629745948088,
+        7,
+        "visits",
+        "poisson",
+    )
+    assert [(run.start, run.stop) for run in fit.runs] == [(1, "converged"), (0, "converged")]
+    assert fit.history[-1][:5] == ("MU", 0, 4, fit.objective, 3.579724580049515e-05)
+    assert (fit.reading.options, fit.reading.notes) == ({"count": "n"}, ("Read 3,000 rows",))
+    assert (fit.selection.rank, len(fit.selection.trials)) == (2, 5)
+    assert fit.selection.trials[1].loss == pytest.approx(2.95856, abs=1e-5)
+    [calibration] = fit.calibrations.values()
+    assert (calibration.free, calibration.volume) == (2, 1610)
+    assert calibration.slices[0].knots == [0, 2.874729615842726]
 
 
 def test_saving_keeps_permissions_and_links(fit, tmp_path):
@@ -66,9 +86,19 @@ def test_saving_keeps_permissions_and_links(fit, tmp_path):
         (lambda path: path.write_bytes(path.read_bytes()[:-100]), "cut short"),
         (lambda path: np.savez(path, x=1), "not a polyad model"),
         (lambda path: rewrite(path, {"version": 99}), "version is 99; upgrade"),
+        (lambda path: path.write_bytes(pickle.dumps({})), "not a polyad model"),
         (lambda path: rewrite(path, {"modes": [{}]}), "damaged"),
+        (lambda path: rewrite(path, {"runs": []}), "no run"),
+        (lambda path: rewrite(path, **{"run0/weights": np.array([1, np.nan])}), "NaN"),
+        (lambda path: rewrite(path, **{"run0/weights": np.array([1, -1])}), "negative"),
+        (lambda path: rewrite(path, **{"run0/weights": np.array([1j, 1])}), "real numbers"),
+        (lambda path: rewrite(path, **{"run1/factor1": np.ones((2, 3))}), "one column for each"),
+        (lambda path: rewrite(path, **{"run0/history/kkt": np.array(["x"])}), "history's kkt"),
+        (lambda path: rewrite_terms(path, fixed=[3]), "a mode that the model lacks"),
+        (lambda path: rewrite_terms(path, empty=[2]), "a component that the model lacks"),
+        (lambda path: rewrite_terms(path, missing="none"), "missing has the wrong type"),
         (lambda path: rewrite(path, **{"run0/factor0": np.ones((9, 2))}), "3 labels"),
-        (lambda path: rewrite(path, **{"run0/weights": np.array([print])}), "allow_pickle"),
+        (lambda path: rewrite(path, **{"run0/weights": np.array([print])}), "pickled objects"),
     ],
 )
 def test_bad_files_are_refused(fit, tmp_path, damage, message):

@@ -1,4 +1,6 @@
+import _thread
 import gzip
+import threading
 from datetime import UTC, datetime, timedelta
 
 import numpy as np
@@ -7,10 +9,17 @@ import polars as pl
 import pytest
 
 import polyad
+from polyad.io.tables.database import opened
 from tests.oracles import labelled_cells, same_cells
 
 CLEAN = "who,what,n\nann,x,1\nbob,y,2\nann,x,3000\n"
 CELLS = {("ann", "x"): 3001, ("bob", "y"): 2}
+
+
+@pytest.fixture
+def large(monkeypatch):
+    """Has every file read as large ones are."""
+    monkeypatch.setattr("polyad.io.tables.direct.LARGEST_CSV", -1)
 
 
 @pytest.fixture
@@ -38,16 +47,24 @@ def read(tmp_path):
         "sep=;\n" + CLEAN.replace(",", ";"),
         CLEAN.replace("who,what,n", " WHO ,What,N"),
         CLEAN.replace("3000", '"3,000"'),
+        CLEAN.replace(",x,", ', "x",'),
+        CLEAN.replace(",x,", ',   "x",'),
+        'who,what,n,"a"b\n' + CLEAN[11:].replace("\n", ",\n"),
+        pytest.param(
+            CLEAN.replace("n\n", "n,note\n").replace("2\n", f"2,{'x' * 200_000}\n"), id="long"
+        ),
         CLEAN.replace("3000", "3\u00a0000").replace(",2", ",2.0"),
         'n,note,what,who\n1,"two\nlines, ""quoted""",x,ann\n2,,y,"bob"\n3000,,x,ann\n',
     ],
 )
-def test_spellings_of_one_table(read, text):
+def test_spellings_of_one_table(read, text, request):
+    assert labelled_cells(read(text)) == CELLS
+    request.getfixturevalue("large")
     assert labelled_cells(read(text)) == CELLS
 
 
-@pytest.mark.parametrize("name", ["T.CSV", "a [1]'s*.txt", "日本.tsv", "t.csv.gz"])
-def test_file_names(read, name):
+@pytest.mark.parametrize("name", ["T.CSV", "a [1]'s*.txt", "日本.tsv", "t.csv.gz", "~$t.csv"])
+def test_file_names(read, name, large):
     data = gzip.compress(CLEAN.encode()) if name.endswith("gz") else CLEAN
     assert labelled_cells(read(data, name=name)) == CELLS
 
@@ -56,7 +73,7 @@ def test_without_a_count_each_row_is_an_event(read):
     assert labelled_cells(read(CLEAN, count=None)) == {("ann", "x"): 2, ("bob", "y"): 1}
 
 
-def test_labels_are_kept_as_written(read):
+def test_labels_are_kept_as_written(read, large):
     labels = ["007", "7", "NA", "None", "null", "true", "x'); DROP TABLE groups; --", "名前"]
     tensor = read("who,what\n" + "".join(f"{label},x\n" for label in labels), count=None)
     assert list(tensor.modes[0].labels) == labels
@@ -99,6 +116,9 @@ def test_every_source_gives_the_same_tensor(tmp_path):
 
 
 TIMES = [datetime(2024, 2, 27, 23, 5), datetime(2024, 3, 4, 0, 30), datetime(2024, 3, 4, 13, 0)]
+
+
+TIMED = {"modes": ["who", "when:day"], "count": None}
 
 
 def timed(texts):
@@ -185,6 +205,13 @@ def test_rows_without_a_label_are_reported(read):
         (CLEAN + "\ncy,z,\n", {}, "line 6, column 'n': the value is missing"),
         (CLEAN + "cy,z,1.234\n", {}, "decimal point or a thousands mark"),
         (CLEAN.replace(",", ";") + "cy;z;1,234\n", {}, "decimal comma or a thousands mark"),
+        (CLEAN + 'cy,z,1.234\ndi,z,"1.234,5"\n', {}, "'1.234' may have a decimal point"),
+        (CLEAN + 'cy,z,"1,234"\ndi,z,"1,5"\n', {}, "'1,234' may have a decimal comma"),
+        (CLEAN + "cy,z,1e308\n" * 2, {}, "adds up to more than"),
+        (timed(["2024-07-04 10:00:00 BST"]), TIMED, "line 2.*several meanings"),
+        (timed(["1/2/202"]), TIMED, "not a date"),
+        (timed(["2024.5"]), TIMED, "not a date"),
+        (timed(["2024-02-30"]), TIMED, "not a date"),
         (CLEAN + "Doe, Jo,z,1\n", {}, "line 5: there are more fields"),
         (CLEAN + 'cy,"z,1\ndi,z,1\n', {}, "line 5: unexpected end of data; is a quote missing"),
         (
@@ -206,6 +233,31 @@ def test_faults_name_their_place(read, text, options, message):
         read(text, **options)
 
 
+@pytest.mark.parametrize(
+    ("rest", "message"),
+    [('cy,"z,1\ndi,z,1\n', "line 5: unexpected end"), ("Doe, Jo,z,1\n", "line 5: there are more")],
+)
+def test_faults_in_large_files_name_their_place(read, large, rest, message):
+    with pytest.raises(ValueError, match=message):
+        read(CLEAN + rest)
+
+
+def test_nan_in_a_typed_column_is_no_label(tmp_path):
+    frame = pl.DataFrame({"a": [1.0, np.nan, 1.0], "b": ["x", "y", "z"]})
+    frame.write_parquet(tmp_path / "t.parquet")
+    for source in tmp_path / "t.parquet", frame, frame.to_pandas():
+        with pytest.warns(UserWarning, match="left out 1 of 3 rows, which have no value in 'a'"):
+            assert labelled_cells(polyad.read(source, ["a", "b"])) == {(1, "x"): 1, (1, "z"): 1}
+
+
+def test_columns_as_pandas_makes_them():
+    frame = pd.DataFrame({"age": pd.cut([5, 30], [0, 18, 65]), "day": [20240304.0, 20240305.0]})
+    assert labelled_cells(polyad.read(frame, ["age", "day:day"])) == {
+        ("(0, 18]", "2024-03-04"): 1,
+        ("(18, 65]", "2024-03-05"): 1,
+    }
+
+
 def test_a_fault_in_a_frame_names_its_row():
     frame = pd.DataFrame({"a": [1, 2, 3], "b": [1, 2, 3], "n": [1, 2, np.nan]})
     with pytest.raises(ValueError, match="row 2, column 'n'"):
@@ -220,3 +272,10 @@ def test_real_events_give_the_reference_tensor(reference):
     summed = polyad.SparseTensor(full.coords[:, :4], full.values, full.shape[:4])
     assert np.array_equal(events.values, summed.values)
     assert np.array_equal(events.coords[:, :3], summed.coords[:, :3])
+
+
+def test_ctrl_c_while_the_database_works_is_an_interruption():
+    timer = threading.Timer(0.05, _thread.interrupt_main)
+    with pytest.raises(KeyboardInterrupt), opened("t") as (database, _):  # noqa: PT012
+        timer.start()
+        database.execute("SELECT sum(hash(range)) FROM range(10000000000)").fetchall()

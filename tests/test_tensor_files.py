@@ -68,6 +68,8 @@ def test_an_index_base_that_does_not_show(read):
         ("1 1 1\n-1 2 1\n", "line 2: index -1"),
         ("1 1 1\n1.5 2 1\n", "line 2: index 1.5"),
         ("1 1 1\n99999999999 2 1\n", "line 2: index 99999999999"),
+        ("1 1 1\n1_0 2 1\n", "line 2: '1_0' is not a number"),
+        ("1 1 1e308\n1 1 1e308\n", "add up to more than"),
         ("who what when\n", "modes"),
         ("ktensor\n", "read_model"),
         ("", "ends where the first entry"),

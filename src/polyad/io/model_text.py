@@ -34,8 +34,8 @@ def read_model_text(file: Path) -> Model:
 def _sections(lines: Lines) -> list[NDArray[np.float64]]:
     """The numbers before the first matrix, and those of each."""
     with suppress(ValueError, Warning), warnings.catch_warnings(action="error"):
-        parts = (part.replace("\n", " ") for part in lines.text.read().split("\nmatrix\n"))
-        plain = [np.loadtxt([part], comments=None, ndmin=1) for part in parts]
+        parts = lines.text.read().split("\nmatrix\n")
+        plain = [np.fromstring(part.strip(), sep=" ") for part in parts]
         if all(np.isfinite(numbers).all() for numbers in plain):
             return plain
     # Another dialect, comments or a fault.

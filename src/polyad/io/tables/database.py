@@ -30,6 +30,6 @@ def opened(name: str) -> Iterator[tuple[duckdb.DuckDBPyConnection, Path]]:
             raise ValueError(f"cannot read {name}: {' '.join(cause.split())[:300]}") from None
         except RuntimeError as error:
             # This is how DuckDB passes on Ctrl-C.
-            if isinstance(error.__cause__, KeyboardInterrupt):
-                raise error.__cause__ from None
+            if str(error) == "Query interrupted":
+                raise KeyboardInterrupt from None
             raise

@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import operator
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
@@ -45,17 +46,14 @@ class CsvFile:
             record += [""] * (self.width - len(record))
             yield line, [record[place] for place in self.places]
 
-    def columns(self) -> list[Sequence[str]]:
+    def columns(self) -> list[list[str]]:
         """The wanted columns, whole."""
-        with open_text(self.file) as text:
-            try:
-                records = list(filter(None, _reader(text, self.separator, self.header_lines)))
-            except csv.Error:
-                records = []
-        places: Sequence[int] = self.places
-        if set(map(len, records)) != {self.width}:
-            records, places = [row for _, row in self.rows()], range(len(places))
-        return [[record[place] for record in records] for place in places]
+        with open_text(self.file) as text, suppress(csv.Error):
+            lines = itertools.islice(text, self.header_lines, None)
+            records = filter(None, csv.reader(lines, **_dialect(self.separator)))
+            return _transposed(records, self.width, self.places)
+        width = len(self.places)
+        return _transposed((row for _, row in self.rows()), width, range(width))
 
     def _locate(self, column: int, text: str | None) -> str | None:
         wanted = (text or "").strip()
@@ -66,10 +64,25 @@ class CsvFile:
             return next((f"{self.origin.name}, line {line}" for line in lines), None)
 
 
+def _transposed(records: Iterator[list[str]], width: int, places: Sequence[int]) -> list[list[str]]:
+    columns: list[list[str]] = [[] for _ in places]
+    # Many lists alive at once would keep the garbage collector busy.
+    while batch := list(itertools.islice(records, 200)):
+        if set(map(len, batch)) != {width}:
+            raise csv.Error("the rows differ in length")
+        for column, place in zip(columns, places, strict=True):
+            column.extend(map(operator.itemgetter(place), batch))
+    return columns
+
+
+def _dialect(separator: str, strict: bool = True) -> dict[str, Any]:
+    return {"delimiter": separator, "skipinitialspace": True, "strict": strict}
+
+
 def _reader(text: IO[str], separator: str, skip: int, strict: bool = True) -> Any:
     # Spaces after a closing quote are harmless at the end of a line.
     lines = (line.rstrip(" \n") + "\n" for line in itertools.islice(text, skip, None))
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+    return csv.reader(lines, **_dialect(separator, strict))
 
 
 def _records(

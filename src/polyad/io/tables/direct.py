@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from polyad.io.tables import frames, times
+from polyad.io.tables import frames, times, values
 from polyad.io.tables.columns import Column, Groups, Origin
 from polyad.io.tables.delimited import CsvFile
 from polyad.io.tables.request import Request, Wanted
@@ -51,8 +51,7 @@ def _of_texts(texts: Sequence[str], wanted: Wanted) -> Column | None:
         except ValueError:  # Such as 30 February.
             return None
     distinct = list(dict.fromkeys(texts))
-    places = dict(zip(distinct, range(len(distinct)), strict=True))
-    return Column(distinct, np.fromiter(map(places.__getitem__, texts), np.intp, len(texts)))
+    return Column(distinct, values.places_of(texts, distinct))
 
 
 def _of_series(series: Any, wanted: Wanted) -> Column | None:

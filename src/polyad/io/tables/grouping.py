@@ -71,7 +71,8 @@ def _group(database: duckdb.DuckDBPyConnection, source: Source, request: Request
             keys.append(f"given{place} AS raw{place}")
     try:
         database.execute(
-            f"CREATE OR REPLACE TEMP TABLE groups AS SELECT {', '.join(keys + spans)}, count(*) AS size "
+            "CREATE OR REPLACE TEMP TABLE groups AS "
+            f"SELECT {', '.join(keys + spans)}, count(*) AS size "
             f"FROM (SELECT {', '.join(inputs)} FROM {source.relation}) GROUP BY ALL"
         )
     except duckdb.Error:

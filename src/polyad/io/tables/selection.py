@@ -71,7 +71,7 @@ def _has_value(column: Column, wanted: Wanted) -> Flags:
         return _spread(column, [number is not None for number in column.bins])
     if wanted.is_required:
         return _spread(column, list(map(values.has_value, column.texts)))
-    return _spread(column, [text and not text.isspace() for text in column.texts])
+    return _spread(column, [text and text.strip() for text in column.texts])
 
 
 def _repeats_header(columns: list[Column], wanted: list[Wanted]) -> Flags:

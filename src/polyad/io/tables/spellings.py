@@ -52,7 +52,7 @@ def standard_time(column: str, kind: str, zone: str | None) -> str:
     is_time, text = kind.startswith(("TIMESTAMP", "DATE")), f"{column}::VARCHAR"
     # The commonest spelling has no room for an offset, so it may take the quicker cast.
     is_plain = f"strlen({text}) = 19 AND {text} LIKE '____-__-_____:__:__'"
-    words = "|".join(["epoch", *_DOUBTFUL_ZONES])
+    words = "|".join(_DOUBTFUL_ZONES)
     other = f"if(regexp_matches({text}, '(?i)({words}) *$'), NULL, {_in_utc(text)})"
     parsed = f"if({is_plain}, try_cast({text} AS TIMESTAMP), {other})"
     return _local(_plausible(_in_utc(column) if is_time else parsed), text, zone)
@@ -75,40 +75,46 @@ def bin_other_spellings(
     if example := database.sql(f"{doubtful} AND contains(text, ':')").fetchall()[0][0]:
         raise BadValue(example, "names a zone that has several meanings; write its offset")
     orders = [dates] if dates else list(DATE_ORDERS)
-    readings = ", ".join(
-        f"coalesce(plain, {_plausible(f'try_strptime(date, [{DATE_ORDERS[order]}])')} + clock) "
-        f"AS time{place}"
-        for place, order in enumerate(orders)
-    )
+    days = (_plausible(f"try_strptime(date, [{DATE_ORDERS[order]}])") for order in orders)
+    readings = ", ".join(f"coalesce(plain, {day}) AS day{at}" for at, day in enumerate(days))
+    sums = ", ".join(f"day{place} + clock AS time{place}" for place in range(len(orders)))
     plain_date = _plausible(f"try_strptime(date, [{_PLAIN_DATES}])")
     compact_date = _plausible("try_strptime(date, '%Y%m%d')")
     clock_with_zone = _in_utc("'1900-01-01 ' || regexp_replace(hours, ' ([+-])', '\\1')")
+    # Days and clocks recur far more than their pairs, so each is parsed by itself.
     database.execute(rf"""
         CREATE OR REPLACE TEMP TABLE readings AS
-        WITH parts AS (
-            SELECT id, text, regexp_replace(trim(text), '^(\d+)\.0$', '\1') AS whole,
-                regexp_extract(whole, '{_CLOCK}') AS hours,
-                regexp_replace(whole, 'T?{_CLOCK}', '') AS days,
-                trim(regexp_replace(days, '[-/., ]+', ' ', 'g')) AS date,
+        WITH parts AS MATERIALIZED (
+            SELECT id, text, regexp_extract(trim(text), '{_CLOCK}') AS hours,
+                left(trim(text), length(trim(text)) - length(hours)) AS days
+            FROM {table} WHERE lower(trim(text)) NOT IN {NO_VALUE}
+        ), clocks AS (
+            SELECT hours,
                 CASE WHEN hours = '' THEN TIMESTAMP '1900-01-01' ELSE coalesce(
-                    try_strptime(hours, [{_CLOCKS}]),
-                    {clock_with_zone}
-                ) END - TIMESTAMP '1900-01-01' AS clock,
+                    try_strptime(hours, [{_CLOCKS}]), {clock_with_zone}
+                ) END - TIMESTAMP '1900-01-01' AS clock
+            FROM (SELECT DISTINCT hours FROM parts)
+        ), dates AS (
+            SELECT days, is_alone, if(is_alone, regexp_replace(days, '\.0$', ''), '') AS whole,
+                trim(regexp_replace(
+                    if(is_alone, whole, regexp_replace(days, 'T$', '')), '[-/., ]+', ' ', 'g'
+                )) AS date,
                 CASE
                     WHEN regexp_full_match(whole, '\d{{9,10}}(\.\d+)?')
                         THEN epoch_ms((whole::DOUBLE * 1000)::BIGINT)
                     WHEN regexp_full_match(whole, '\d{{13}}')
                         THEN epoch_ms(whole::BIGINT)
                     WHEN regexp_full_match(date, '\d{{8}}')
-                        THEN {compact_date} + clock
+                        THEN {compact_date}
                     WHEN regexp_full_match(whole, '(19|20)\d\d') AND '{unit}' = 'year'
                         THEN try_strptime(date, '%Y')
                     WHEN regexp_full_match(whole, '\d{{4}}\.\d') THEN NULL -- not a month
-                    ELSE {plain_date} + clock
-                END AS plain
-            FROM {table} WHERE lower(trim(text)) NOT IN {NO_VALUE}
+                    ELSE {plain_date}
+                END AS plain, {readings}
+            FROM (SELECT DISTINCT days, hours = '' AS is_alone FROM parts)
         )
-        SELECT id, text, {readings} FROM parts
+        SELECT id, text, {sums} FROM parts JOIN clocks USING (hours)
+            JOIN dates ON parts.days = dates.days AND is_alone = (hours = '')
     """)
     possible = _readings(database, orders)
     time = _local(f"time{possible[0]}", "readings.text", zone)

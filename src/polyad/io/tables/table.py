@@ -89,7 +89,7 @@ def _cells(groups: Groups, request: Request) -> NDArray[np.float64]:
     used, parsed = _used(column), np.zeros(len(column.texts))
     with origin.naming(len(groups.columns) - 1, request.count):
         parse = values.measurements if request.is_measured else values.counts
-        parsed[used] = parse([column.texts[at] for at in used], origin.separator)
+        parsed[used] = parse([column.texts[at] for at in used.tolist()], origin.separator)
     with np.errstate(over="ignore"):
         cells: NDArray[np.float64] = parsed[column.ids] * groups.sizes
         if np.isinf(np.nansum(np.abs(cells))):
@@ -99,11 +99,11 @@ def _cells(groups: Groups, request: Request) -> NDArray[np.float64]:
     return cells
 
 
-def _used(column: Column) -> list[int]:
+def _used(column: Column) -> NDArray[np.intp]:
     """The distinct values that some group still has."""
     is_used = np.zeros(len(column.texts), bool)
     is_used[column.ids] = True
-    return np.flatnonzero(is_used).tolist()
+    return np.flatnonzero(is_used)
 
 
 def _axes(request: Request, columns: list[Column]) -> Iterator[tuple[Mode, NDArray[np.int32]]]:
@@ -112,7 +112,7 @@ def _axes(request: Request, columns: list[Column]) -> Iterator[tuple[Mode, NDArr
 
     def texts(place: int) -> list[str]:
         column = columns[place]
-        found = [column.texts[at] or "" for at in used[place]]
+        found = [column.texts[at] or "" for at in used[place].tolist()]
         return list(map(values.float_label, found)) if column.is_float else found
 
     for place, (name, wanted) in enumerate(zip(request.modes, request.columns, strict=False)):
@@ -121,7 +121,7 @@ def _axes(request: Request, columns: list[Column]) -> Iterator[tuple[Mode, NDArr
             others = [text for other in request.sharing_with(place) for text in texts(other)]
             mode, found = values.categories(name, texts(place) + others)
         else:
-            bins = np.array([column.bins[at] for at in used[place]])
+            bins = np.array([column.bins[at] for at in used[place].tolist()])
             edges = wanted.edges
             mode, found = (
                 edges.binned(name, bins) if edges else times.binned(name, bins, wanted.unit)

@@ -14,7 +14,7 @@ from polyad.tensor import Mode
 
 NO_VALUE = "", "na", "n/a", "nan", "nat", "null", "none"
 
-_WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
+_WHOLE_NUMBERS = re.compile(r"(?:(?:0|-?[1-9][0-9]{0,17})(?: |\Z))++")
 _GROUPED = re.compile(r"[1-9]\d{0,2}(?P<mark>[,. '])\d{3}((?P=mark)\d{3})*")
 _GROUPED_DECIMAL = re.compile(_GROUPED.pattern + r"(?!(?P=mark))[,.]\d+")
 _DECIMAL_COMMA = re.compile(r",(\d\d?|\d{4,})$|\..*,|^-?0,")
@@ -39,21 +39,29 @@ def float_label(text: str) -> str:
 
 def categories(name: str, texts: Sequence[str]) -> tuple[Mode, NDArray[np.intp]]:
     """A mode of the sorted labels, and each text's index in it."""
-    cleaned = [unicodedata.normalize("NFC", text.strip()) for text in texts]
-    if re.search("[\r\n]", "".join(cleaned)):
+    # There may be millions, so rare cases are looked for in one string of them all.
+    cleaned = list(map(str.strip, texts))
+    joined = " ".join(cleaned)
+    if _WHOLE_NUMBERS.fullmatch(joined) and joined.count(" ") == len(cleaned) - 1:
+        labels, indices = np.unique(np.fromstring(joined, np.int64, sep=" "), return_inverse=True)
+        return Mode(name, labels.tolist()), indices
+    if not joined.isascii():
+        cleaned = [unicodedata.normalize("NFC", text) for text in cleaned]
+    if "\n" in joined or "\r" in joined:
         # Parsers differ in what they make of a line break within quotes.
         cleaned = [re.sub(" *(\r\n?|\n)", "\n", text) for text in cleaned]
-    distinct = sorted(set(cleaned))
-    if is_whole := all(map(_WHOLE.fullmatch, distinct)):
-        distinct.sort(key=int)
-    else:
-        with suppress(ValueError):
-            if all(math.isfinite(float(text)) for text in distinct):
-                distinct.sort(key=float)
+    distinct = sorted(dict.fromkeys(cleaned))
+    with suppress(ValueError):
+        if all(map(math.isfinite, map(float, distinct))):
+            distinct.sort(key=float)
+    if not joined.isascii() or joined != joined.lower() or "." in joined:
         _warn_of_near_twins(name, distinct)
-    places = {text: place for place, text in enumerate(distinct)}
-    labels = map(int, distinct) if is_whole else distinct
-    return Mode(name, labels), np.array([places[text] for text in cleaned], np.intp)
+    return Mode(name, distinct), places_of(cleaned, distinct)
+
+
+def places_of(texts: Sequence[str], distinct: Sequence[str]) -> NDArray[np.intp]:
+    places = dict(zip(distinct, range(len(distinct)), strict=True))
+    return np.fromiter(map(places.__getitem__, texts), np.intp, len(texts))
 
 
 def _warn_of_near_twins(name: str, labels: Sequence[str]) -> None:

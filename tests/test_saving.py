@@ -1,0 +1,141 @@
+"""Whatever goes wrong while polyad writes, the old file survives."""
+
+import errno
+import os
+import resource
+import signal
+import subprocess
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+import polyad
+from polyad.io.journal import Journal
+
+FROZEN = Path(__file__).parent / "data" / "model-v1.npz"
+FIT = polyad.load(FROZEN)
+WRITERS = {
+    "fit": FIT.save,
+    "report": FIT.report,
+    "model": lambda path: polyad.write(path, FIT.model),
+    "tensor": lambda path: polyad.write(path, polyad.read(FIT.model.to_dense())),
+    "frame": lambda path: polyad.write(path, FIT.to_frame()),
+}
+
+
+@pytest.fixture(params=WRITERS)
+def write(request, monkeypatch):
+    monkeypatch.setattr("polyad.api.reporting.report_page", lambda *_: "<p>" * 1000)
+    monkeypatch.setattr(polyad.Fit, "_completed", None)
+    return WRITERS[request.param]
+
+
+@contextmanager
+def disk_with_room(size):
+    """The system refuses to write a file past this size."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+@pytest.mark.parametrize("name", ["out", "out.gz"])
+def test_a_full_disk(write, tmp_path, name):
+    (tmp_path / name).write_bytes(b"old")
+    with pytest.raises(OSError, match="too large") as failure, disk_with_room(100):
+        write(tmp_path / name)
+    assert failure.value.filename == str(tmp_path / name)
+    assert contents(tmp_path) == {name: b"old"}
+
+
+@pytest.mark.parametrize("step", ["fsync", "replace"])
+def test_ctrl_c(write, tmp_path, monkeypatch, step):
+    (tmp_path / "out").write_bytes(b"old")
+    monkeypatch.setattr(os, step, lambda *_: signal.default_int_handler(signal.SIGINT, None))
+    with pytest.raises(KeyboardInterrupt):
+        write(tmp_path / "out")
+    assert contents(tmp_path) == {"out": b"old"}
+
+
+def test_a_kill_leaves_the_old_file_and_a_draft_that_resuming_clears(tmp_path):
+    Journal(tmp_path, {"n": 1}, ())
+    (tmp_path / "out").write_bytes(b"old")
+    before = contents(tmp_path)
+    script = """
+import os, signal, sys, polyad
+os.fsync = lambda file: os.kill(os.getpid(), signal.SIGKILL)
+polyad.load(sys.argv[1]).save(sys.argv[2])
+"""
+    ended = subprocess.run([sys.executable, "-c", script, FROZEN, tmp_path / "out"])
+    assert ended.returncode == -signal.SIGKILL
+    assert contents(tmp_path).items() > before.items()
+    Journal(tmp_path, {"n": 1}, ())
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("folder", "not a plain file"),
+        ("loop", "not a plain file"),
+        ("pipe", "not a plain file"),
+        ("none/out", "does not exist"),
+        ("dangling", "does not exist"),
+        ("~nobody-at-all/out", "does not exist"),
+        ("x" * 300, "too long"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_bad_targets(write, tmp_path, monkeypatch, name, cause):
+    monkeypatch.chdir(tmp_path)
+    Path("folder").mkdir()
+    Path("loop").symlink_to("loop")
+    Path("dangling").symlink_to("none/out")
+    os.mkfifo("pipe")
+    with pytest.raises((ValueError, OSError), match=cause):
+        write(name)
+    assert len(list(tmp_path.rglob("*"))) == 4
+
+
+@pytest.mark.parametrize("option", ["-o", "--report", "--csv"])
+def test_the_command_finds_that_it_cannot_write_before_it_fits(run, monkeypatch, option):
+    def full(**_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr("tempfile.TemporaryFile", full)
+    monkeypatch.setattr(polyad, "fit", lambda *_, **__: pytest.fail("it began to fit"))
+    message = "polyad: error: out: No space left on device\n"
+    assert run(f"fit t.csv -r 2 --modes who what {option} out") == (2, "", message)
+
+
+def test_a_checkpoint_outlives_a_full_disk(small, tmp_path):
+    options = {"method": polyad.MU(5), "seed": 0, "threads": 1}
+    whole = polyad.fit(small, 2, **options)
+    polyad.fit(small, 2, **options, checkpoint=tmp_path, time_limit=0)
+    before = contents(tmp_path)
+    with pytest.raises(OSError, match="run0-stage0"), disk_with_room(1000):
+        polyad.fit(small, 2, **options, checkpoint=tmp_path)
+    assert contents(tmp_path) == before
+    assert polyad.fit(small, 2, **options, checkpoint=tmp_path).objective == whole.objective
+
+
+def test_a_journal_outlives_a_full_disk(tmp_path):
+    journal = Journal(tmp_path, {"n": 1}, ())
+    journal.add("first")
+    with pytest.raises(OSError, match=r"runs\.jsonl"), disk_with_room(40):
+        journal.add("cut short" * 10)
+    journal.add("third")
+    assert list(journal) == ["first", "third"]
+
+
+def test_a_tensor_is_not_written_under_another_formats_name(small, tmp_path):
+    with pytest.raises(ValueError, match=r"such as \.tns"):
+        polyad.write(tmp_path / "x.npy", small)
