@@ -1,6 +1,7 @@
 import signal
 import subprocess
 import sys
+import zipfile
 
 import numpy as np
 import pytest
@@ -120,3 +121,12 @@ def test_no_foreign_state_reaches_a_kernel(small, tmp_path, change):
     np.savez(own, **arrays)
     with pytest.raises(ValueError, match="was changed, or belongs to another fit"):
         polyad.fit(small, 2, **options, checkpoint=tmp_path / "0")
+
+
+def test_a_checkpoint_that_claims_terabytes_is_not_unpacked(small, tmp_path):
+    polyad.fit(small, 2, method=MU(1), checkpoint=tmp_path)
+    with zipfile.ZipFile(tmp_path / "run0-stage0.npz", "a") as archive:
+        archive.writestr("state/table.npy", b"")
+        archive.getinfo("state/table.npy").file_size = 10**15
+    with pytest.raises(ValueError, match="GB of memory"):
+        polyad.fit(small, 2, method=MU(1), checkpoint=tmp_path)
