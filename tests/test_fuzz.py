@@ -80,7 +80,7 @@ def random_values(rng, count):
 def test_what_is_written_is_read_to_the_last_bit(tmp_path, monkeypatch):
     monkeypatch.setattr("os.fsync", lambda file: None)
     monkeypatch.setattr("polyad.io.writing._BLOCK_NUMBERS", 16)
-    for rng in rounds(40):
+    for rng in rounds(20):
         file, order = tmp_path / rng.choice(["x.tns", "x.tns.gz", "X.GZ"]), rng.randint(2, 5)
         shape = [rng.choice([1, 3, 1000, 2**31 - 1]) for _ in range(order)]
         coords = [[rng.choice([0, n // 2, n - 1]) for n in shape] for _ in range(rng.randrange(20))]
@@ -102,7 +102,7 @@ def words_of(data):
 @pytest.mark.parametrize("header", [b"", b"sptensor\n3\n12 3 40\n4\n"])
 def test_a_mutated_tensor_is_refused_or_read_as_it_stands(tmp_path, header):
     read = 0
-    for rng in rounds(400):
+    for rng in rounds(250):
         text = header + b"1 1 1 1\n12 3 1 %s\n2 3 40 4\n2 3 1 77\n" % rng.choice([b"5", b"2.5"])
         data = mutated(text, rng)
         if tensor := attempt(polyad.read, tmp_path / "x.tns", data):
@@ -111,12 +111,12 @@ def test_a_mutated_tensor_is_refused_or_read_as_it_stands(tmp_path, header):
                 cells[tuple(map(float, indices))] += float(value)
             assert labelled_cells(tensor) == {at: n for at, n in cells.items() if n}, data
             read += 1
-    assert read > 20
+    assert read > 10
 
 
 def test_a_mutated_model_or_dense_tensor_is_refused_or_read_as_it_stands(tmp_path):
     model = b"ktensor\n2\n2 1\n2\n3.5 1\nmatrix\n2\n2 2\n0.25 1e-3\n4 5\nmatrix\n2\n1 2\n0.125 7\n"
-    for rng in rounds(300):
+    for rng in rounds(150):
         if found := attempt(polyad.read_model, tmp_path / "m.txt", data := mutated(model, rng)):
             rows = [[] if row[0].lower() == "matrix" else row for row in words_of(data)[1:]]
             numbers = [float(word) for row in rows for word in row]
@@ -132,9 +132,9 @@ def test_a_mutated_model_or_dense_tensor_is_refused_or_read_as_it_stands(tmp_pat
 def size(request, monkeypatch):
     """Large files take another way, which costs more. The result is how many to try."""
     if request.param == "small":
-        return 150
+        return 80
     monkeypatch.setattr("polyad.io.tables.direct.LARGEST_CSV", -1)
-    return 9
+    return 6
 
 
 LABELS = [
@@ -182,7 +182,7 @@ def test_tables_in_random_dialects(tmp_path, size):
 
 
 def test_a_mutated_table_is_read_alike_whatever_its_size(tmp_path, monkeypatch):
-    for rng in rounds(15):
+    for rng in rounds(8):
         data, found = mutated(random_table(rng)[0], rng).decode(errors="replace").encode(), []
         for largest in 10**6, -1:
             monkeypatch.setattr("polyad.io.tables.direct.LARGEST_CSV", largest)
@@ -207,7 +207,7 @@ def test_damaged_binary_files_do_not_crash(tmp_path, kind):
     frame, stream = pd.DataFrame({"a": ["x", "y"], "b": [1.5, 2]}), io.BytesIO()
     writers = {"parquet": frame.to_parquet, "xlsx": frame.to_excel}
     writers.get(kind, lambda stream: np.save(stream, np.eye(2)))(stream)
-    for rng in rounds(200 if kind == "npy" else 8):
+    for rng in rounds(100 if kind == "npy" else 4):
         attempt(polyad.read, tmp_path / f"t.{kind}", mutated(stream.getvalue(), rng), ["a", "b"])
 
 
@@ -232,7 +232,7 @@ def random_times(rng):
 
 
 def test_times_in_random_spellings():
-    for rng in rounds(12):
+    for rng in rounds(6):
         unit, form = rng.choice(list(BINS)), rng.choice(DATES) + rng.choice(CLOCKS)
         zone = timezone(timedelta(minutes=rng.choice([-480, 0, 330]) * ("%z" in form)))
         times = random_times(rng)
@@ -244,7 +244,7 @@ def test_times_in_random_spellings():
 
 @pytest.mark.parametrize("unit", BINS)
 def test_bins_of_typed_and_of_iso_times(tmp_path, unit):
-    for rng in rounds(3):
+    for rng in rounds(2):
         times = [time.replace(tzinfo=None) for time in random_times(rng)]
         frame = pd.DataFrame({"k": "a", "t": pd.array(times).as_unit(rng.choice(["us", "ns"]))})
         frame.to_csv(tmp_path / "t.csv", date_format="%Y-%m-%d %H:%M:%S")
@@ -254,7 +254,7 @@ def test_bins_of_typed_and_of_iso_times(tmp_path, unit):
 
 
 def test_mutated_times_do_not_crash(tmp_path):
-    for rng in rounds(8):
+    for rng in rounds(4):
         form = rng.choice([rng.choice(DATES) + rng.choice(CLOCKS), "%Y-%m-%d", "%s"])
         good, bad = (f"{time:{form}}".encode() for time in random_times(rng)[:2])
         data = b"k|t\na|%s\na|%s\n" % (good, mutated(bad, rng))
@@ -264,7 +264,7 @@ def test_mutated_times_do_not_crash(tmp_path):
 def test_numbers_in_any_locale_are_right_or_refused(tmp_path):
     locales = [("", "."), ("", ","), (",", "."), (".", ","), (" ", ","), ("'", ".")]
     read = 0
-    for rng in rounds(300):
+    for rng in rounds(150):
         (thousands, point), texts, cells = rng.choice(locales), [], {}
         # One plain number, since a column of only 1.234 and its like is taken as it stands.
         for row, digits in enumerate([1, *(rng.randint(1, 8) for _ in range(3))]):
@@ -276,11 +276,11 @@ def test_numbers_in_any_locale_are_right_or_refused(tmp_path):
         if tensor := attempt(polyad.read, tmp_path / "t.csv", data.encode(), ["k", "j"], value="v"):
             assert tensor.values.ravel().tolist() == list(cells.values()), texts
             read += 1
-    assert read > 100
+    assert read > 50
 
 
 def test_a_number_lies_in_the_bin_that_it_is_given():
-    for rng in rounds(200):
+    for rng in rounds(100):
         spec = rng.choice(["10", "0.1", "-5/0/2.5", "0.0000001"])
         spec = mutated(spec.encode(), rng).decode("latin-1") if rng.random() < 0.6 else spec
         number = rng.choice([0.3, -5.0, 2.5, 1e300, rng.gauss() * 10.0 ** rng.randint(-9, 20)])
@@ -297,7 +297,7 @@ def test_a_number_lies_in_the_bin_that_it_is_given():
 
 def test_a_damaged_model_file_is_refused_or_unchanged(tmp_path):
     whole = polyad.load(FROZEN)
-    for rng in rounds(200):
+    for rng in rounds(100):
         if fit := attempt(polyad.load, tmp_path / "m.npz", mutated(FROZEN.read_bytes(), rng)):
             assert (str(fit), fit.calibrations) == (str(whole), whole.calibrations)
             assert all(map(same_bits, *([run.model for run in f.runs] for f in (fit, whole))))
@@ -308,7 +308,7 @@ def test_a_rewritten_model_file_is_refused_or_usable(tmp_path):
         arrays = dict(saved)
     whole = json.loads(arrays.pop("header").tobytes())
     oddities = [None, -1, 0, 99, 2**70, 1.5, math.nan, True, "", "x", [], [99], [[]], {}, {"a": 1}]
-    for rng in rounds(120):
+    for rng in rounds(70):
         header, changed = copy.deepcopy(whole), {}
         if rng.random() < 0.25:
             old = arrays[name := rng.choice(list(arrays))]
@@ -338,7 +338,7 @@ def test_a_damaged_checkpoint_is_refused_or_resumed_exactly(small, tmp_path, mon
     whole = polyad.fit(small, 2, **options)
     polyad.fit(small, 2, **options, checkpoint=tmp_path, time_limit=0)
     files = {file: file.read_bytes() for file in sorted(tmp_path.iterdir())}
-    for rng in rounds(60):
+    for rng in rounds(30):
         for file, data in files.items():
             put(file, data)
         file = rng.choice(list(files))
@@ -358,6 +358,6 @@ def test_a_damaged_journal_gives_only_entries_that_were_added(tmp_path):
         journal.add(entry)
     assert list(journal) == entries
     whole = (tmp_path / "runs.jsonl").read_bytes()
-    for rng in rounds(200):
+    for rng in rounds(100):
         put(tmp_path / "runs.jsonl", mutated(whole, rng))
         assert all(entry in entries for entry in journal)

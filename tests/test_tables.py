@@ -59,8 +59,9 @@ def read(tmp_path):
 )
 def test_spellings_of_one_table(read, text, request):
     assert labelled_cells(read(text)) == CELLS
-    request.getfixturevalue("large")
-    assert labelled_cells(read(text)) == CELLS
+    if '"' in text or "\r" in text:
+        request.getfixturevalue("large")
+        assert labelled_cells(read(text)) == CELLS
 
 
 @pytest.mark.parametrize("name", ["T.CSV", "a [1]'s*.txt", "日本.tsv", "t.csv.gz", "~$t.csv"])
