@@ -184,11 +184,12 @@ def test_tables_in_random_dialects(tmp_path, size):
 def test_a_mutated_table_is_read_alike_whatever_its_size(tmp_path, monkeypatch):
     for rng in rounds(8):
         data, found = mutated(random_table(rng)[0], rng).decode(errors="replace").encode(), []
-        for largest in 10**6, -1:
-            monkeypatch.setattr("polyad.io.tables.direct.LARGEST_CSV", largest)
+        for small, large in (10**6, 10**6), (-1, 10**6), (-1, -1):
+            monkeypatch.setattr("polyad.io.tables.direct.LARGEST_CSV", small)
+            monkeypatch.setattr("polyad.io.tables.arrow.MOST_BYTES", large)
             tensor = attempt(polyad.read, tmp_path / "t.csv", data, ["who", "what"], "n")
             found.append(tensor and labelled_cells(tensor))
-        assert found[0] == found[1], data
+        assert found[0] == found[1] == found[2], data
 
 
 def test_a_damaged_gzip_file_is_never_misread(tmp_path, size):

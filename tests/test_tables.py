@@ -16,9 +16,10 @@ CLEAN = "who,what,n\nann,x,1\nbob,y,2\nann,x,3000\n"
 CELLS = {("ann", "x"): 3001, ("bob", "y"): 2}
 
 
-@pytest.fixture
-def large(monkeypatch):
-    """Has every file read as large ones are."""
+@pytest.fixture(params=[10**9, -1], ids=["arrow", "duckdb"])
+def large(monkeypatch, request):
+    """Has every file read as large ones are, or as huge ones are."""
+    monkeypatch.setattr("polyad.io.tables.arrow.MOST_BYTES", request.param)
     monkeypatch.setattr("polyad.io.tables.direct.LARGEST_CSV", -1)
 
 

@@ -18,7 +18,7 @@ from polyad.tensor.cells import Cells, empty_cells_above
 _LEAST_MISSED = 1
 _MISSED_PER_CELL, _SPARE_MISSED = 4, 10**6
 # A model errs differently where it expects little and much, so each class has its own tails.
-_CLASS_EDGES = 0.25, 1, 3, 10, 30
+CLASS_EDGES = 0.25, 1, 3, 10, 30
 _LEAST_CLASS = 200
 _LEAST_BASELINE = 0.5
 # With fewer events in a slice than this, a median of ratios is too coarse.
@@ -54,7 +54,7 @@ class Calibration(NamedTuple):
         totals = map(held.marginal, range(held.order))
         slices = (surprise(t, _slice_volumes(model, a, t)) for a, t in enumerate(totals))
         classes, cells = _classes(expected), []
-        for number in range(len(_CLASS_EDGES) + 1):
+        for number in range(len(CLASS_EDGES) + 1):
             is_own = classes == number
             rows = is_own if is_own.sum() >= _LEAST_CLASS else slice(None)
             fewer, more = (Tail.of((surprises * side)[rows]) for side in (~is_more, is_more))
@@ -137,7 +137,7 @@ def score_timeline(model: Model, axis: int, mode: Mode, observed: Reals) -> Scor
 
 def _classes(expected: Reals) -> NDArray[np.int8]:
     classes = np.zeros(len(expected), np.int8)
-    for edge in _CLASS_EDGES:
+    for edge in CLASS_EDGES:
         classes += expected > edge
     return classes
 

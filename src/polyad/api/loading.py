@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from polyad.analysis.scoring import _CLASS_EDGES, Calibration
+from polyad.analysis.scoring import CLASS_EDGES, Calibration
 from polyad.api.problems import problem_of
 from polyad.api.ranks import RankSelection, Trial
 from polyad.api.result import Fit
@@ -67,7 +67,7 @@ def _check(fit: Fit) -> None:
         tails = [*chain.from_iterable(cells), *slices]
         numbers = [volume, *chain.from_iterable([*x, *y, slope] for x, y, slope in tails)]
         is_paired = all(len(knots) == len(shares) > 0 for knots, shares, _ in tails)
-        is_whole = len(cells) == len(_CLASS_EDGES) + 1 and len(slices) == len(factors)
+        is_whole = len(cells) == len(CLASS_EDGES) + 1 and len(slices) == len(factors)
         if not (is_whole and is_paired and np.isfinite(np.array(numbers, float)).all()):
             raise ValueError("its calibration does not suit the model")
 

@@ -14,7 +14,7 @@ from polyad.cli.data_options import AS_GIVEN, Data, Names
 from polyad.cli.loss_options import POISSON, Objective
 from polyad.cli.show import print_text
 from polyad.cp.stage import Stage
-from polyad.io.files import check_output
+from polyad.io.files import check_output, resolved
 from polyad.losses import Poisson, as_loss
 
 Method = Literal["search", "mu", "pdnr", "pqnr", "als", "lbfgsb", "adam", "hybrid"]
@@ -115,7 +115,7 @@ def fit(
     stage = _stage(method, iterations, epochs, cycles, objective)
     checks.whole_number("top", top, 1)
     outputs = [path for path in (output, report, csv) if path]
-    if len({path.resolve() for path in outputs}) < len(outputs):
+    if len(set(map(resolved, outputs))) < len(outputs):
         raise ValueError("--output, --report and --csv need different files")
     for path in outputs:
         check_output(path, *(file for file in files if not file.is_dir()), *objective.files)
@@ -151,9 +151,11 @@ def fit(
 
 def finish(result: polyad.Fit, output: Path | None, top: int) -> int:
     """Save and print a fit, and return the exit status."""
-    if output:
-        result.save(output)
-    print_text(result.describe(top))
+    try:
+        if output:
+            result.save(output)
+    finally:  # A disk that has filled up must not cost the whole result.
+        print_text(result.describe(top))
     return 130 if result.interrupted else 0
 
 

@@ -19,6 +19,11 @@ def open_text(file: Path) -> Iterator[IO[str]]:
         yield text
 
 
+def read_bytes(file: Path) -> bytes:
+    with _opened(file, "rb") as stream:
+        return bytes(stream.read())
+
+
 def checked_size(file: Path, longest_line: int) -> int:
     """The bytes of a file's text, if it is safe to hand to a parser.
 

@@ -15,28 +15,32 @@ from polyad.io.tables.columns import Column, Groups, Origin
 from polyad.io.tables.delimited import CsvFile
 from polyad.io.tables.request import Request, Wanted
 
-#: In bytes. DuckDB is the quicker from here on, its import included.
-LARGEST_CSV = 2_000_000
+#: In bytes. Arrow is the quicker from here on, its import included.
+LARGEST_CSV = 500_000
 _ISO_LINES = re.compile(r"(?:[1-9]\d{3}-\d\d-\d\d(?:[T ]\d\d:\d\d(?::\d\d)?)?\n)*+", re.ASCII)
 
 
 def csv_groups(table: CsvFile, request: Request) -> Groups | None:
     if table.size > LARGEST_CSV:
         return None
-    return _ungrouped(table.origin, list(map(_of_texts, table.columns(), request.columns)))
+    return ungrouped(table.origin, list(map(_of_texts, table.columns(), request.columns)))
 
 
 def frame_groups(series: list[Any], request: Request) -> Groups | None:
+    columns = list(map(_of_series, series, request.columns))
+    return ungrouped(origin_by_row(frames.NAME, columns), columns)
+
+
+def origin_by_row(name: str, columns: list[Column | None]) -> Origin:
     def locate(place: int, text: str | None) -> str | None:
         column = columns[place]
         assert column
-        return f"{frames.NAME}, row {np.argmax(column.ids == column.texts.index(text))}"
+        return f"{name}, row {np.argmax(column.ids == column.texts.index(text))}"
 
-    columns = list(map(_of_series, series, request.columns))
-    return _ungrouped(Origin(frames.NAME, locate), columns)
+    return Origin(name, locate)
 
 
-def _ungrouped(origin: Origin, columns: list[Column | None]) -> Groups | None:
+def ungrouped(origin: Origin, columns: list[Column | None]) -> Groups | None:
     if len(found := list(filter(None, columns))) < len(columns):
         return None
     return Groups(origin, found, np.broadcast_to(np.int64(1), len(found[0].ids)))
@@ -47,7 +51,7 @@ def _of_texts(texts: Sequence[str], wanted: Wanted) -> Column | None:
         lines = "\n".join(texts) + "\n"
         try:
             is_iso = _ISO_LINES.fullmatch(lines)
-            return _of_times(np.array(texts, "M8[s]"), wanted.unit) if is_iso else None
+            return of_times(np.array(texts, "M8[s]"), wanted.unit) if is_iso else None
         except ValueError:  # Such as 30 February.
             return None
     distinct = list(dict.fromkeys(texts))
@@ -58,7 +62,7 @@ def _of_series(series: Any, wanted: Wanted) -> Column | None:
     kind = series.dtype
     if wanted.unit:
         is_naive = isinstance(kind, np.dtype) and kind.kind == "M"
-        return _of_times(series.to_numpy(), wanted.unit) if is_naive else None
+        return of_times(series.to_numpy(), wanted.unit) if is_naive else None
     if kind.kind not in "iuO" and kind != np.float64:
         return None
     try:
@@ -66,22 +70,29 @@ def _of_series(series: Any, wanted: Wanted) -> Column | None:
     except (TypeError, NotImplementedError):  # Such as lists.
         return None
     distinct = np.asarray(found).tolist()
-    kinds = set(map(type, distinct))
     # Among objects, 1, 1.0 and True count as one value.
-    if kinds != {str} and (kinds not in ({int}, {float}) or kind == np.object_):
+    is_mixed = kind == np.object_ and set(map(type, distinct)) != {str}
+    return None if is_mixed else of_codes(ids, distinct)
+
+
+def of_codes(ids: NDArray[np.integer[Any]], distinct: list[Any]) -> Column | None:
+    """An id of -1 is no value, as is NaN."""
+    kinds = set(map(type, distinct))
+    if kinds not in ({str}, {int}, {float}):
         return None
-    texts: list[str | None] = list(map(str, distinct))
+    texts: list[str | None] = [str(value) if value == value else None for value in distinct]
     if ids.min() < 0:
-        ids = np.where(ids < 0, len(texts), ids)
+        ids = np.where(ids < 0, np.int32(len(texts)), ids)
         texts.append(None)
     return Column(texts, ids, is_float=kinds == {float})
 
 
-def _of_times(moments: NDArray[np.datetime64], unit: str) -> Column | None:
+def of_times(moments: NDArray[np.datetime64], unit: str) -> Column | None:
     if not len(moments):
         return None
-    span = np.array([moments.min(), moments.max()], "M8[s]")
-    # NaT fails both comparisons.
+    # Numbers compare many times faster than times. NaT is the lowest, and fails the test.
+    ticks = moments.view(np.int64)
+    span = np.array([ticks.min(), ticks.max()]).view(moments.dtype).astype("M8[s]")
     if not (np.datetime64(times.EARLIEST) <= span[0] and span[1] <= np.datetime64(times.LATEST)):
         return None
     bins = times.UNITS[unit].bins(moments)

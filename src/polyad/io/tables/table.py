@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -32,22 +33,33 @@ def read_table(table: Any, request: Request) -> SparseTensor | DenseTensor:
 
 
 def _groups(table: Any, request: Request) -> AbstractContextManager[Groups]:
-    wanted, groups = [each.column for each in request.columns], None
+    wanted = [each.column for each in request.columns]
     parts: list[Any] = [table]
     if isinstance(table, list):
         others = PARQUET_ENDINGS | SPREADSHEET_ENDINGS
         parts = [file if ending(file) in others else CsvFile(file, wanted) for file in table]
-        if len(parts) == 1 and isinstance(parts[0], CsvFile):
-            groups = direct.csv_groups(parts[0], request)
     elif frames.is_pandas(table):
         parts = [frames.wanted_series(table, wanted)]
-        groups = direct.frame_groups(parts[0], request)
     # Only the database knows which time zones there are.
-    if groups and request.timezone is None:
+    if len(parts) == 1 and request.timezone is None and (groups := _at_once(parts[0], request)):
         return nullcontext(groups)
     from polyad.io.tables.grouping import grouped
 
     return grouped(parts, request)
+
+
+def _at_once(part: Any, request: Request) -> Groups | None:
+    """The rows of a plain table, without a database."""
+    if isinstance(part, list):
+        return direct.frame_groups(part, request)
+    is_csv = isinstance(part, CsvFile)
+    if is_csv and (groups := direct.csv_groups(part, request)):
+        return groups
+    if not (is_csv or (isinstance(part, Path) and ending(part) in PARQUET_ENDINGS)):
+        return None
+    from polyad.io.tables import arrow
+
+    return (arrow.csv_groups if is_csv else arrow.parquet_groups)(part, request)
 
 
 def _tensor(groups: Groups, request: Request) -> SparseTensor | DenseTensor:

@@ -1,0 +1,130 @@
+"""Regular CSV and Parquet files that fit in memory, which Arrow reads several times sooner.
+
+Each function gives None for anything doubtful, so that DuckDB reads it or names the fault.
+Arrays are viewed through their buffers: Arrow's own conversions import pandas.
+"""
+
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from polyad.capacity import available_memory
+from polyad.io.tables import direct, names
+from polyad.io.tables.columns import Column, Groups, Origin
+from polyad.io.tables.delimited import CsvFile
+from polyad.io.tables.request import Request, Wanted
+from polyad.io.text import read_bytes
+
+#: DuckDB groups rows as it reads them, and spills to disk, so it takes what is larger.
+MOST_BYTES, _MOST_ROWS = 2**30, 30_000_000
+_SHARE_OF_MEMORY, _ROW_BYTES = 1 / 16, 30
+_TEXT = pa.dictionary(pa.int32(), pa.string())
+_BLOCK = 1 << 20
+# Arrow's own pool reserves a gigabyte of addresses, which `ulimit -v` counts.
+_POOL = pa.system_memory_pool()
+
+
+def csv_groups(table: CsvFile, request: Request) -> Groups | None:
+    from pyarrow import csv
+
+    is_regular = table.starts_with_regular_header() and len(set(table.places)) == len(table.places)
+    if not is_regular or table.size > min(MOST_BYTES, _SHARE_OF_MEMORY * available_memory()):
+        return None
+    header, wanted = list(map(str, range(table.width))), list(map(str, table.places))
+    with suppress(pa.ArrowException, OSError):
+        text = read_bytes(table.file)
+        # A column's times must all have an offset, or none.
+        first = next(table.rows(), (0, [""] * len(wanted)))[1]
+        kinds = [
+            pa.timestamp("us", "UTC" if set(field[10:]) & set("Z+-") else None)
+            if each.unit
+            else _TEXT
+            for each, field in zip(request.columns, first, strict=True)
+        ]
+        read = csv.read_csv(
+            pa.BufferReader(text),
+            csv.ReadOptions(skip_rows=1, column_names=header),
+            csv.ParseOptions(delimiter=table.separator),
+            csv.ConvertOptions(
+                column_types=dict(zip(wanted, kinds, strict=True)),
+                include_columns=wanted,
+                null_values=[],
+            ),
+            _POOL,
+        )
+        if _is_whole(np.frombuffer(text, np.uint8), ord(table.separator), read.num_rows):
+            del text
+            return direct.ungrouped(table.origin, list(map(_column, read.columns, request.columns)))
+    return None
+
+
+def _is_whole(text: NDArray[np.uint8], separator: int, rows: int) -> bool:
+    """Whether quotes, if there are any, only enclose whole fields. Arrow forgives a stray one."""
+    blocks = [text[at : at + _BLOCK] for at in range(0, len(text), _BLOCK)]
+    if not any((block == ord('"')).any() for block in blocks):
+        return True
+    is_edge = np.isin(np.arange(256), [separator, *b'"\r\n'])
+    lines, quotes = int(text[-1] != ord("\n")), 0
+    for number, block in enumerate(blocks):
+        places = np.flatnonzero(block == ord('"')) + number * _BLOCK
+        opening, closing = places[quotes % 2 :: 2], places[1 - quotes % 2 :: 2]
+        beside = np.append(opening[opening > len("BOM")] - 1, closing[closing < len(text) - 1] + 1)
+        if not is_edge[text[beside]].all():
+            return False
+        lines, quotes = lines + np.count_nonzero(block == ord("\n")), quotes + len(places)
+    return quotes % 2 == 0 and lines == rows + 1
+
+
+def parquet_groups(file: Path, request: Request) -> Groups | None:
+    from pyarrow import parquet
+
+    with suppress(pa.ArrowException, OSError), parquet.ParquetFile(file) as opened:
+        header, rows = opened.schema_arrow.names, opened.metadata.num_rows
+        places = names.positions(str(file), header, [each.column for each in request.columns])
+        wanted = [header[place] for place in places]
+        parts = (opened.metadata.row_group(at) for at in range(opened.num_row_groups))
+        size = sum(part.total_byte_size for part in parts) + _ROW_BYTES * rows
+        is_plain = len(header) == opened.metadata.num_columns and not any("." in w for w in wanted)
+        if (
+            is_plain
+            and rows <= _MOST_ROWS
+            and size <= min(MOST_BYTES, _SHARE_OF_MEMORY * available_memory())
+        ):
+            with parquet.ParquetFile(
+                file, metadata=opened.metadata, read_dictionary=wanted
+            ) as coded:
+                read = coded.read(wanted)
+            columns = list(map(_column, map(read.column, wanted), request.columns))
+            return direct.ungrouped(direct.origin_by_row(str(file), columns), columns)
+    return None
+
+
+def _column(chunks: Any, wanted: Wanted) -> Column | None:
+    kind = chunks.type
+    if not len(chunks):
+        return None
+    if wanted.unit:
+        if not pa.types.is_timestamp(kind) or chunks.null_count:
+            return None
+        return direct.of_times(_numbers(chunks.chunks, f"M8[{kind.unit}]"), wanted.unit)
+    if pa.types.is_integer(kind) or pa.types.is_float64(kind):
+        chunks = chunks.dictionary_encode()
+    elif not pa.types.is_dictionary(kind):
+        return None
+    parts = chunks.unify_dictionaries(_POOL).chunks
+    distinct = parts[0].dictionary.to_pylist()
+    indices = [part.indices for part in parts]
+    if chunks.null_count:
+        indices = [each.cast(pa.int32()).fill_null(-1) for each in indices]
+    return direct.of_codes(_numbers(indices, str(indices[0].type)), distinct)
+
+
+def _numbers(arrays: list[Any], dtype: str) -> NDArray[Any]:
+    width = np.dtype(dtype).itemsize
+    return np.concatenate(
+        [np.frombuffer(a.buffers()[1], dtype, len(a), a.offset * width) for a in arrays if len(a)]
+    )
