@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from polyad import checks
-from polyad.pca.model import Array, checked_direction, symmetrised, unit
+from polyad.pca.arguments import checked_direction
+from polyad.pca.arrays import Array, slab_rows, symmetrised, unit
 
 _CHUNK_ENTRIES = 2**21
 
@@ -49,9 +50,8 @@ def cumulant(table: ArrayLike, order: int = 3) -> Cumulant:
     whitening = axes / np.sqrt(variances) @ axes.T
 
     moments = np.zeros((n * n, n ** (order - 2)))
-    step = max(1, _CHUNK_ENTRIES // n**2)
-    for start in range(0, count, step):
-        white = rows[start : start + step] @ whitening
+    for part in slab_rows((count, n, n), _CHUNK_ENTRIES):
+        white = rows[part] @ whitening
         pairs = (white[:, :, None] * white[:, None, :]).reshape(len(white), -1)
         moments += pairs.T @ (white if order == 3 else pairs)
     tensor = moments.reshape((n,) * order) / count

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from polyad.pca.model import Array, unit
+from polyad.pca.arrays import Array, unit
 
 # Up to this size, decomposing a whole matrix is quicker than iterating.
 _SMALL = 400

@@ -2,18 +2,20 @@
 
 import math
 from collections.abc import Callable
-from functools import reduce
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from polyad import checks
-
-Array: TypeAlias = NDArray[np.float64]
-
-MAX_ORDER = 12
-NOISES = "symmetric", "independent"
+from polyad.pca.arguments import (
+    checked_direction,
+    checked_n,
+    checked_order,
+    checked_strength,
+    is_independent,
+)
+from polyad.pca.arrays import Array, add_rank_one, slab_rows, symmetrised, unit
 
 # What multiplies lam, from n and the order.
 _CONVENTIONS: dict[str, Callable[[int, int], float]] = {
@@ -62,20 +64,21 @@ def spiked(
     >>> T.shape, lam
     ((16, 16, 16, 16), 0.125)
     """
-    n, order = checked_size(n, order)
-    checks.one_of("noise", noise, NOISES)
+    n, order, independent = checked_n(n), checked_order(order), is_independent(noise)
     if (lam is None) == (c is None):
         raise TypeError("give the strength once: as lam or as c")
     source, strength = ("lam", lam) if c is None else ("c", c)
     checks.fits_in_memory(f"drawing a tensor of size {n} and order {order}", 16 * n**order)
-    lam = convert_strength(checks.real_number(source, strength, "(-inf, inf)"), n, order, source)
+    lam = _converted(checked_strength(strength, source), n, order, source, "lam")
+    weight = _converted(lam, n, order, "lam", "weight")
     random = np.random.default_rng(checks.seed(seed))
-    vector = unit(random.standard_normal(n))
-    tensor = random.standard_normal((n,) * order)
-    if noise == "symmetric":
-        tensor = symmetrised(tensor)
+    vector, tensor = unit(random.standard_normal(n)), np.empty((n,) * order)
+    for rows in slab_rows(tensor.shape):
+        random.standard_normal(out=tensor[rows])
+    if not independent:
+        tensor = symmetrised(tensor, overwrite=True)
         tensor *= math.sqrt(math.factorial(order))
-    add_rank_one(tensor, convert_strength(lam, n, order, to="weight"), [vector] * order)
+    add_rank_one(tensor, weight, [vector] * order)
     return Spiked(tensor, vector, lam)
 
 
@@ -93,11 +96,17 @@ def convert_strength(
     >>> convert_strength(1, n=16, order=3, source="c", to="lam")
     0.125
     """
-    n, order = checked_size(n, order)
+    n, order = checked_n(n), checked_order(order)
     checks.one_of("source", source, _CONVENTIONS)
     checks.one_of("to", to, _CONVENTIONS)
-    strength = checks.real_number("strength", strength, "(-inf, inf)")
-    return strength / _CONVENTIONS[source](n, order) * _CONVENTIONS[to](n, order)
+    return _converted(checked_strength(strength, "strength"), n, order, source, to)
+
+
+def _converted(strength: float, n: int, order: int, source: str, to: str) -> float:
+    converted = strength / _CONVENTIONS[source](n, order) * _CONVENTIONS[to](n, order)
+    if math.isinf(converted):
+        raise ValueError(f"{source} = {strength:g} is too large for a float as {to}, at n = {n:,}")
+    return converted
 
 
 def overlap(first: ArrayLike, second: ArrayLike) -> float:
@@ -106,44 +115,3 @@ def overlap(first: ArrayLike, second: ArrayLike) -> float:
     if one.shape != other.shape:
         raise ValueError(f"the vectors have {len(one)} and {len(other)} entries")
     return min(1.0, abs(float(one @ other)))
-
-
-def checked_size(n: object, order: object) -> tuple[int, int]:
-    return checks.whole_number("n", n, 1, 10**12), checked_order(order)
-
-
-def checked_order(order: object) -> int:
-    return checks.whole_number("order", order, 2, MAX_ORDER)
-
-
-def checked_direction(name: str, vector: object) -> Array:
-    array = checks.real_array(name, vector).astype(np.float64)
-    if array.ndim != 1 or not np.isfinite(array).all() or not array.any():
-        raise ValueError(f"{name} must be a vector of finite numbers that are not all zero")
-    return unit(array / np.abs(array).max())
-
-
-def unit(vector: Array) -> Array:
-    """`vector` at length 1. Where a method finds no direction at all, any will do."""
-    length = np.linalg.norm(vector)
-    return vector / length if length else np.full(len(vector), len(vector) ** -0.5)
-
-
-def symmetrised(tensor: NDArray[Any]) -> Array:
-    """The mean over all orders of the axes, from p^2 / 2 transposes instead of p!."""
-    for axis in range(1, tensor.ndim):
-        total = np.array(tensor, np.float64, order="C")
-        for earlier in range(axis):
-            total += tensor.swapaxes(earlier, axis)
-        total /= axis + 1
-        tensor = total
-    return tensor
-
-
-def add_rank_one(tensor: Array, weight: float, vectors: list[Array] | tuple[Array, ...]) -> None:
-    """Add in place, a slab at a time."""
-    rest = reduce(np.multiply.outer, vectors[1:])
-    step = max(1, 2**16 // rest.size)
-    for start in range(0, len(tensor), step):
-        rows = slice(start, start + step)
-        tensor[rows] += np.multiply.outer(weight * vectors[0][rows], rest)

@@ -1,7 +1,7 @@
-"""A dense tensor as the estimators see it: checked, scaled, and read a slab at a time."""
+"""A dense tensor as the estimators see it: scaled, and with one vector or one for each mode."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polyad import checks
-from polyad.pca.model import MAX_ORDER, Array, symmetrised
-from polyad.tensor import SparseTensor
+from polyad.pca.arguments import check_equal_modes, checked_tensor, largest_entry
+from polyad.pca.arrays import Array, contracted, slabs, symmetrised
+from polyad.pca.symmetry import Groups, symmetric_groups
 
 if TYPE_CHECKING:
     from polyad.engines.gpu.dense import DenseArray
@@ -18,13 +19,8 @@ if TYPE_CHECKING:
 
 Chains = TypeVar("Chains", NDArray[np.float32], NDArray[np.float64])
 
-Groups = tuple[tuple[int, ...], ...]
-
-_SLAB_ENTRIES = 2**20
-# Entries of this size stay in range in single precision, and in a product of many copies.
+# Entries of this size stay in range in single precision, even when squared.
 _SAFE_SIZES = 1e-10, 1e10
-# Relative asymmetry that rounding explains, even in single precision.
-_ROUNDING = 1e-5
 
 
 class Observed:
@@ -65,7 +61,7 @@ class Observed:
         self.blocks = [slice(end - n, end) for end, n in zip(ends, self.lengths, strict=True)]
         if squared_norm is None:
             with np.errstate(over="ignore", under="ignore", invalid="ignore"):
-                squared_norm = sum(float(np.vdot(slab, slab)) for _, slab in self.slabs())
+                squared_norm = sum(float(np.vdot(slab, slab)) for _, slab in slabs(array))
         self.squared_norm = squared_norm
 
     @classmethod
@@ -76,7 +72,7 @@ class Observed:
         low, high = _SAFE_SIZES
         if not low**2 < observed.squared_norm / array.size < high**2:
             observed = observed._rescaled()
-        groups = observed._symmetric_groups()
+        groups = symmetric_groups(array.shape, observed.contracted, observed.squared_norm)
         return observed._seen_as(len(groups) == 1, groups)
 
     def per_mode(self) -> "Observed":
@@ -95,10 +91,7 @@ class Observed:
     def symmetric_part(self) -> "Observed":
         if self.symmetric:
             return self
-        if len(set(self.shape)) > 1:
-            raise ValueError(
-                f"one vector for all modes needs modes of one size, not the shape {self.shape}"
-            )
+        check_equal_modes(self.shape)
         checks.fits_in_memory(
             "looking for one shared vector, unlike a vector per mode,", 16 * self.array.size
         )
@@ -131,17 +124,6 @@ class Observed:
         copies = math.factorial(self.order - 1) if self.symmetric else 1
         return 1 / (self.noise * math.sqrt(self.lengths[block] * copies))
 
-    def dense(self) -> Array:
-        if self.array.dtype != np.float64:
-            checks.fits_in_memory("a double-precision copy of the tensor", 8 * self.array.size)
-        return np.asarray(self.array, np.float64)
-
-    def slabs(self, entries: int = _SLAB_ENTRIES) -> Iterator[tuple[slice, Array]]:
-        step = max(1, entries * len(self.array) // self.array.size)
-        for start in range(0, len(self.array), step):
-            rows = slice(start, start + step)
-            yield rows, np.ascontiguousarray(self.array[rows], np.float64)
-
     def vectors(self, chains: Chains) -> list[Chains]:
         """What meets each mode."""
         return [chains[block] for block in self.blocks] * (self.order if self.symmetric else 1)
@@ -150,31 +132,7 @@ class Observed:
         """Contract each mode but the `kept` with its matrix, column by column; columns last."""
         if self.held:
             return self.held.contracted(vectors, kept)
-        chain, last = self.order, self.order - 1
-        columns = vectors[0].shape[1]
-        result = np.zeros([*(self.shape[mode] for mode in kept), columns])
-        first = max(set(range(self.order)) - set(kept), default=None)
-        for rows, slab in self.slabs(
-            _SLAB_ENTRIES * self.shape[-1] // max(self.shape[-1], columns)
-        ):
-            parts = [vectors[0][rows], *vectors[1:]]
-            modes = [mode for mode in range(self.order) if mode != first]
-            if first == last:
-                partial = (slab.reshape(-1, slab.shape[-1]) @ parts[last]).reshape(
-                    *slab.shape[:-1], columns
-                )
-            elif first is None:
-                partial = slab[..., None]
-            else:
-                stack = slab.reshape(-1, slab.shape[first], math.prod(slab.shape[first + 1 :]))
-                partial = stack.transpose(0, 2, 1) @ parts[first]
-                partial = partial.reshape(*(slab.shape[mode] for mode in modes), columns)
-            for mode in reversed([mode for mode in modes if mode not in kept]):
-                left = [each for each in modes if each != mode]
-                operands: list[Any] = [partial, [*modes, chain], parts[mode], [mode, chain]]
-                partial, modes = np.einsum(*operands, [*left, chain]), left
-            result[rows if 0 in kept else slice(None)] += partial
-        return result
+        return contracted(self.array, vectors, kept)
 
     def pull(self, chains: Array) -> Array:
         """The tensor contracted with each chain in all modes but one, at `pull_scale`."""
@@ -199,53 +157,12 @@ class Observed:
         return spreads * random.standard_normal((self.size, count))
 
     def _rescaled(self) -> "Observed":
-        largest = 0.0
-        for rows, slab in self.slabs():
-            if not (finite := np.isfinite(slab)).all():
-                first, *others = np.argwhere(~finite)[0].tolist()
-                kind = "NaN" if np.isnan(slab[(first, *others)]) else "infinite"
-                raise ValueError(f"the tensor's entry {(rows.start + first, *others)} is {kind}")
-            largest = max(largest, float(np.abs(slab).max()))
+        largest = largest_entry(self.array)
         if not largest:
             raise ValueError("the tensor is all zeros")
         checks.fits_in_memory("a rescaled copy of the tensor", 8 * self.array.size)
-        return Observed(
-            np.divide(self.array, largest, dtype=np.float64),
-            self.symmetric,
-            largest,
-            device=self.device,
-        )
-
-    def _symmetric_groups(self) -> Groups:
-        """Two modes can be swapped if random vectors in the others leave a symmetric matrix."""
-        random = np.random.default_rng(0)
-        probes = [random.standard_normal((n, 1)) for n in self.shape]
-
-        def can_swap(one: int, other: int) -> bool:
-            if self.shape[one] != self.shape[other] or self.shape[one] == 1:
-                return self.array.size == 1
-            matrix = self.contracted(probes, [one, other])[..., 0]
-            return bool(np.sum((matrix - matrix.T) ** 2) <= _ROUNDING**2 * self.squared_norm)
-
-        groups: list[list[int]] = []
-        for mode in range(self.order):
-            home = next((group for group in groups if can_swap(group[0], mode)), None)
-            if home is None:
-                groups.append(home := [])
-            home.append(mode)
-        return tuple(map(tuple, groups))
-
-
-def checked_tensor(tensor: object) -> NDArray[Any]:
-    array = checks.real_array(
-        "the tensor", tensor.to_dense() if isinstance(tensor, SparseTensor) else tensor
-    )
-    if not 2 <= array.ndim <= MAX_ORDER or not array.size:
-        raise ValueError(
-            f"the tensor must have 2 to {MAX_ORDER} modes, none of them empty, "
-            f"not the shape {array.shape}"
-        )
-    # A broadcast view may claim any size; a mapped file has at least its entries on disk.
-    if 0 in array.strides:
-        checks.fits_in_memory(f"a tensor of shape {array.shape}", array.nbytes)
-    return array
+        scaled = np.divide(self.array, largest, dtype=np.float64)
+        rescaled = Observed(scaled, self.symmetric, largest, device=self.device)
+        if math.isinf(largest * math.sqrt(rescaled.squared_norm)):
+            raise ValueError("the tensor's norm is too large for a float; scale it down")
+        return rescaled

@@ -9,10 +9,11 @@ from numpy.typing import ArrayLike
 
 from polyad import checks
 from polyad.engines.gpu import opened
+from polyad.pca.arguments import checked_direction
+from polyad.pca.arrays import Array
 from polyad.pca.methods.method import Method, Task
 from polyad.pca.methods.named import Recipe, methods_of
 from polyad.pca.methods.summit import summit
-from polyad.pca.model import Array, checked_direction
 from polyad.pca.observed import Observed
 from polyad.pca.spike import Spike, assess
 from polyad.tensor import SparseTensor

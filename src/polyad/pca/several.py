@@ -6,10 +6,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from polyad import checks
+from polyad.pca.arguments import checked_tensor
+from polyad.pca.arrays import Array, add_rank_one
 from polyad.pca.methods.named import Recipe
 from polyad.pca.methods.summit import summit
-from polyad.pca.model import Array, add_rank_one
-from polyad.pca.observed import Observed, checked_tensor
+from polyad.pca.observed import Observed
 from polyad.pca.recovery import Request, gpu_of
 from polyad.pca.spike import Spike, assess
 from polyad.tensor import SparseTensor

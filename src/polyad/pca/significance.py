@@ -12,7 +12,7 @@ from functools import cache, lru_cache
 
 import numpy as np
 
-from polyad.pca.model import Array
+from polyad.pca.arrays import Array
 from polyad.pca.observed import Observed
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from polyad.pca.model import Array, unit
+from polyad.pca.arrays import Array, unit
 from polyad.pca.observed import Observed
 from polyad.pca.significance import p_value
 from polyad.pca.theory import behind_score

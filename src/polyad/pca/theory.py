@@ -4,7 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 
 from polyad import checks
-from polyad.pca.model import checked_size, convert_strength
+from polyad.pca.arguments import checked_n, checked_order
+from polyad.pca.model import convert_strength
 
 
 def statistical_threshold(n: int, order: int) -> float:
@@ -15,7 +16,7 @@ def statistical_threshold(n: int, order: int) -> float:
     >>> round(convert_strength(statistical_threshold(100, 3), 100, 3, to="b"), 6)
     1.206556
     """
-    n, order = checked_size(n, order)
+    n, order = checked_n(n), checked_order(order)
 
     def cost(t: float) -> float:
         return -math.log1p(-t) - t

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from polyad import checks
+from polyad.pca.arguments import checked_order
 from polyad.pca.methods.named import methods_of
-from polyad.pca.model import checked_order
 
 #: The overlap that counts as success.
 SUCCESS = 0.7

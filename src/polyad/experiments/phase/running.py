@@ -13,7 +13,7 @@ from polyad import pca
 from polyad.executors import Pool, in_order
 from polyad.experiments.phase.plan import STRENGTHS, Plan
 from polyad.io.journal import Journal
-from polyad.pca.model import add_rank_one
+from polyad.pca.arrays import add_rank_one
 
 #: By method, size and trial, the overlap at each strength.
 Overlaps: TypeAlias = dict[tuple[str, int, int], list[float]]

@@ -8,7 +8,7 @@ from scipy.optimize import isotonic_regression
 
 from polyad.experiments.phase.plan import STRENGTHS, SUCCESS, Plan
 from polyad.experiments.phase.running import Overlaps
-from polyad.pca.model import Array
+from polyad.pca.arrays import Array
 from polyad.report.text import markdown_table
 
 _RESAMPLES = 200

@@ -7,8 +7,8 @@ from fractions import Fraction
 from typing import Any
 
 from polyad import checks
+from polyad.pca.arguments import checked_n, checked_order
 from polyad.pca.low_degree.request import Strength, exact_strength
-from polyad.pca.model import checked_size
 
 _HIGHEST_DEGREE = {False: 10**5, True: 10**3}
 
@@ -24,7 +24,7 @@ def low_degree_norm(n: int, order: int, lam: Strength, degree: int) -> Strength:
     >>> low_degree_norm(n=10, order=3, lam=Fraction(1, 10), degree=2)
     Fraction(2041, 2016)
     """
-    n, order = checked_size(n, order)
+    n, order = checked_n(n), checked_order(order)
     is_exact = isinstance(lam, Fraction)
     degree = checks.whole_number("degree", degree, 0, _HIGHEST_DEGREE[is_exact])
     signal = exact_strength(lam) ** 2 * n**order / math.factorial(order)

@@ -16,8 +16,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from polyad import checks
+from polyad.pca.arguments import in_double_precision
+from polyad.pca.arrays import Array
 from polyad.pca.low_degree.request import Strength, checked_estimation, exact_strength
-from polyad.pca.model import Array
 from polyad.pca.networks.contraction import contracted, plan_for
 from polyad.pca.networks.network import Network
 from polyad.pca.networks.wiring import Wiring
@@ -54,7 +55,7 @@ class Estimator:
         memory = max(plan_for(p.copies, p.rows, self.n).memory for p in distinct.values())
         checks.fits_in_memory(f"this estimator at size {self.n}", memory)
 
-        array, values = observed.dense() * observed.unit, {}
+        array, values = in_double_precision(observed.array) * observed.unit, {}
         with counting() as count:
             for key, piece in distinct.items():
                 values[key] = contracted(piece, array)

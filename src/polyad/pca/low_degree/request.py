@@ -5,7 +5,7 @@ from fractions import Fraction
 from typing import TypeAlias
 
 from polyad import checks
-from polyad.pca.model import checked_size
+from polyad.pca.arguments import checked_n, checked_order
 
 #: A rational strength gives an exact result.
 Strength: TypeAlias = float | Fraction
@@ -19,7 +19,7 @@ def exact_strength(lam: Strength) -> Fraction:
 
 def checked_estimation(n: int, order: int, degree: int, most_legs: int) -> tuple[int, int, int]:
     """The size, the order, and the highest odd degree; even ones add nothing."""
-    n, order = checked_size(n, order)
+    n, order = checked_n(n), checked_order(order)
     if order % 2 == 0:
         raise ValueError(
             f"at the even order {order}, v and -v give the same tensor, so no estimate correlates "

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from polyad.pca.arrays import Array
 from polyad.pca.methods.method import Method, Task, best_chain
 from polyad.pca.methods.summit import summit
-from polyad.pca.model import Array
 
 # The order times the net's angle. Within an angle a of its maximum, a form of order p keeps
 # cos(p a) of that value.

@@ -7,8 +7,8 @@ from functools import reduce
 
 import numpy as np
 
+from polyad.pca.arrays import Array, slab_rows, unit
 from polyad.pca.methods.swarm import Floats, Swarm
-from polyad.pca.model import Array, unit
 from polyad.pca.observed import Observed
 
 
@@ -56,9 +56,8 @@ def _mode_gram(observed: Observed, mode: int) -> Array:
     n = observed.shape[mode]
     moved = np.moveaxis(observed.array, mode, -1)
     gram = np.zeros((n, n))
-    step = max(1, 2**20 * len(moved) // moved.size)
-    for start in range(0, len(moved), step):
-        fibres = np.ascontiguousarray(moved[start : start + step], np.float32).reshape(-1, n)
+    for rows in slab_rows(moved.shape):
+        fibres = np.ascontiguousarray(moved[rows], np.float32).reshape(-1, n)
         gram += fibres.T @ fibres
     return gram
 

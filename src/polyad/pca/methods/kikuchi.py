@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polyad import checks
+from polyad.pca.arrays import Array
 from polyad.pca.eigen import leading_by_products, leading_eigenvector
 from polyad.pca.methods.method import Method, Task
-from polyad.pca.model import Array
 
 _LANCZOS_VECTORS = 24
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from polyad import checks
+from polyad.pca.arrays import Array
 from polyad.pca.methods.method import Method, Task, best_chain
-from polyad.pca.model import Array
 
 _SETTLED = 1e-12
 # A climb on T and one on -T: a spike of negative strength, or the other side of an odd one.

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from polyad import checks
-from polyad.pca.model import Array
+from polyad.pca.arrays import Array
 from polyad.pca.observed import Observed
 
 

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from polyad import checks
+from polyad.pca.arrays import Array
 from polyad.pca.methods.guide import Guide, guide_for
 from polyad.pca.methods.method import Method, Task
 from polyad.pca.methods.spectral import Unfolding
 from polyad.pca.methods.swarm import BATCH, Floats, Swarm, alike, distinct_chains, swarm_for
-from polyad.pca.model import Array
 from polyad.pca.significance import p_value
 
 # In units of the pull that noise gives.

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from polyad import checks
+from polyad.pca.arguments import in_double_precision
+from polyad.pca.arrays import Array
 from polyad.pca.eigen import leading_eigenvector, leading_left_vector
 from polyad.pca.methods.method import Method, Task
-from polyad.pca.model import Array
 from polyad.pca.networks.estimate import estimate
 from polyad.pca.networks.network import Network
 
@@ -42,10 +43,10 @@ class Unfolding(Method):
     def run(self, task: Task, start: Array | None) -> Array:
         observed = task.observed
         if observed.symmetric and observed.order == 2:
-            return leading_eigenvector(observed.dense())
+            return leading_eigenvector(in_double_precision(observed.array))
         if observed.symmetric:
             return Spectral("unfolding").run(task, None)
-        tensor = observed.dense()
+        tensor = in_double_precision(observed.array)
         if observed.order == 2:
             left = leading_left_vector(tensor)
             return observed.normalised(np.concatenate([left, left @ tensor])[:, None])[:, 0]

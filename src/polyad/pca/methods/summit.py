@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from polyad.pca.arrays import Array, unit
 from polyad.pca.methods.method import Method, Task
-from polyad.pca.model import Array, unit
 from polyad.pca.observed import Observed
 
 _TOLERANCE = 1e-11

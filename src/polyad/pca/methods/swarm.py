@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polyad import checks
+from polyad.pca.arrays import Array
 from polyad.pca.methods.method import Method, Task, best_chain
 from polyad.pca.methods.summit import summit
-from polyad.pca.model import Array
 from polyad.pca.observed import Observed
 
 Floats = NDArray[np.float32]

@@ -6,7 +6,7 @@ from fractions import Fraction
 from typing import TYPE_CHECKING
 
 from polyad import checks
-from polyad.pca.model import NOISES
+from polyad.pca.arguments import checked_failure, checked_n, is_independent
 
 if TYPE_CHECKING:
     from polyad.pca.networks.moments import Matrix
@@ -49,14 +49,13 @@ def chernoff_bound(n: int, failure: float = 0.01, noise: str = "symmetric") -> f
     """
     from scipy.special import chdtri
 
-    n, failure = checks.whole_number("n", n, 1), checks.real_number("failure", failure, "(0, 1)")
-    checks.one_of("noise", noise, NOISES)
+    n, failure = checked_n(n), checked_failure(failure)
     # The variance of an entry of z; the series' variance and the fixed part's norm, over |z|^2.
     spread, variance, fixed = (
-        (2 * n + 4, 2 * n + 4, 3 / (n + 2)) if noise == "symmetric" else (n, n, 1 / n)
+        (n, n, 1 / n) if is_independent(noise) else (2 * n + 4, 2 * n + 4, 3 / (n + 2))
     )
     squared_length = spread * float(chdtri(n, failure / 2))
-    series = math.sqrt(2 * variance * squared_length * math.log(4 * n / failure))
+    series = math.sqrt(2 * variance * squared_length * (math.log(4 * n) - math.log(failure)))
     return series + fixed * squared_length
 
 

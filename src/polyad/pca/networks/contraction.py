@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from polyad import checks
-from polyad.pca.model import Array
+from polyad.pca.arrays import Array
 from polyad.pca.networks.mean import noise_mean
 from polyad.pca.networks.wiring import Wiring
 

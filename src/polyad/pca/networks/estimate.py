@@ -9,8 +9,9 @@ from collections.abc import Callable
 import numpy as np
 
 from polyad import checks
+from polyad.pca.arguments import in_double_precision
+from polyad.pca.arrays import Array, symmetrised
 from polyad.pca.eigen import leading_by_products, leading_eigenvector, leading_left_vector
-from polyad.pca.model import Array, symmetrised
 from polyad.pca.networks.contraction import contracted, cost_of, mean_array, mean_terms, plan_for
 from polyad.pca.networks.wiring import Wiring
 from polyad.pca.observed import Observed
@@ -34,7 +35,7 @@ def estimate(wiring: Wiring, observed: Observed, centred: bool) -> Array:
     vectors = 8 * _LANCZOS_VECTORS * n ** len(wiring.rows)
     checks.fits_in_memory(f"an estimate by {wiring} at size {n}", cost.memory + vectors)
 
-    tensor = observed.dense()
+    tensor = in_double_precision(observed.array)
     variance = observed.noise ** len(wiring.copies) * centred
     # An even number of copies gives the signal a positive sign, whatever the strength's.
     either_sign = len(wiring.copies) % 2 == 1

@@ -8,7 +8,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from polyad import checks
-from polyad.pca.model import NOISES, Array, checked_order, checked_size
+from polyad.pca.arguments import (
+    checked_failure,
+    checked_n,
+    checked_order,
+    checked_strength,
+    in_double_precision,
+    is_independent,
+)
+from polyad.pca.arrays import Array
 from polyad.pca.networks import bounds, contraction
 from polyad.pca.networks.estimate import estimate
 from polyad.pca.networks.named import NAMED
@@ -63,7 +71,7 @@ class Network:
 
     def cost(self, n: int) -> contraction.Cost:
         """The arithmetic and the memory that `estimate` takes at size n."""
-        return contraction.cost_of(self.wiring, checked_size(n, self.order)[0])
+        return contraction.cost_of(self.wiring, checked_n(n))
 
     def matrix(self, tensor: ArrayLike) -> Array:
         """M for this tensor, as written: neither symmetrised nor centred."""
@@ -71,13 +79,13 @@ class Network:
         n = observed.shape[0]
         if observed.shape != (n,) * self.order:
             raise ValueError(f"{self} needs {self.order} modes of one size, not {observed.shape}")
-        value = contraction.contracted(self.wiring, observed.dense())
+        value = contraction.contracted(self.wiring, in_double_precision(observed.array))
         return self._as_matrix(value * np.float64(observed.unit) ** self.copies, n)
 
     def mean(self, n: int, noise: str = "symmetric") -> Array:
         """The exact mean of M under pure noise, ``"symmetric"`` or ``"independent"``."""
-        n = checks.whole_number("n", n, 1)
-        return self._as_matrix(contraction.mean_array(self.wiring, n, _is_ordered(noise)), n)
+        n = checked_n(n)
+        return self._as_matrix(contraction.mean_array(self.wiring, n, is_independent(noise)), n)
 
     def estimate(self, tensor: ArrayLike, centred: bool = True) -> Array:
         """The spike's unit vector, up to sign, from the leading vector of M less its noise mean.
@@ -143,7 +151,7 @@ class Network:
 
     def signal_norm(self, n: int, lam: float) -> float:
         """The spectral norm of the term in which every copy is the signal."""
-        lam, (n, order) = checks.real_number("lam", lam, "(-inf, inf)"), checked_size(n, self.order)
+        lam, n, order = checked_strength(lam), checked_n(n), self.order
         if not lam:
             return 0.0
         return bounds.within_range(self.copies * (math.log(abs(lam)) + order / 2 * math.log(n)))
@@ -165,9 +173,9 @@ class Network:
         """
         return bounds.markov_bound(
             self._matrix(centred, noise),
-            checked_size(n, self.order)[0],
-            checks.real_number("lam", lam, "(-inf, inf)"),
-            checks.real_number("failure", failure, "(0, 1)"),
+            checked_n(n),
+            checked_strength(lam),
+            checked_failure(failure),
             None if k is None else _checked_k(k),
         )
 
@@ -206,7 +214,7 @@ class Network:
     def _matrix(self, centred: bool, noise: str) -> "Matrix":
         from polyad.pca.networks.moments import Matrix
 
-        return Matrix(self.wiring, _is_ordered(noise), checks.flag("centred", centred))
+        return Matrix(self.wiring, is_independent(noise), checks.flag("centred", centred))
 
     def _as_matrix(self, value: Array, n: int) -> Array:
         return value.reshape(n ** len(self.wiring.rows), n ** len(self.wiring.columns))
@@ -220,8 +228,3 @@ class Network:
 
 def _checked_k(k: object, least: int = 1) -> int:
     return checks.whole_number("k", k, least, _HIGHEST_K)
-
-
-def _is_ordered(noise: str) -> bool:
-    checks.one_of("noise", noise, NOISES)
-    return noise == "independent"

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from polyad import checks
-from polyad.pca.model import checked_order
+from polyad.pca.arguments import checked_order
 from polyad.pca.networks.network import Network
 from polyad.pca.networks.threshold import Threshold
 from polyad.progress import counting

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain, count
 
-from polyad.pca.model import MAX_ORDER
+from polyad.pca.arguments import MAX_ORDER
 
 MOST_COPIES = 16
 MOST_OPEN_LEGS = 12
