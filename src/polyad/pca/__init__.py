@@ -8,9 +8,9 @@ from polyad.pca.methods.exhaustive import Exhaustive
 from polyad.pca.methods.kikuchi import Kikuchi
 from polyad.pca.methods.local import AMP, Gradient, Langevin, Power
 from polyad.pca.methods.search import Search
+from polyad.pca.methods.smpi import SMPI
 from polyad.pca.methods.spectral import Spectral, Unfolding
 from polyad.pca.methods.summit import Summit
-from polyad.pca.methods.swarm import SMPI
 from polyad.pca.model import convert_strength, overlap, spiked
 from polyad.pca.networks.bounds import chernoff_bound, power_iterations
 from polyad.pca.networks.network import Network

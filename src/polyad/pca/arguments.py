@@ -1,5 +1,6 @@
 """Checks of the arguments that the functions of tensor PCA share."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,12 @@ def checked_strength(strength: object, name: str = "lam") -> float:
 
 def checked_failure(failure: object) -> float:
     return checks.real_number("failure", failure, "[1e-300, 1)")
+
+
+def checked_float(what: str, number: int) -> float:
+    if abs(number) > sys.float_info.max:
+        raise ValueError(f"{what} is too large for a float")
+    return float(number)
 
 
 def is_independent(noise: object) -> bool:

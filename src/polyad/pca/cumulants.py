@@ -7,9 +7,11 @@ from numpy.typing import ArrayLike
 
 from polyad import checks
 from polyad.pca.arguments import checked_direction
-from polyad.pca.arrays import Array, slab_rows, symmetrised, unit
+from polyad.pca.arrays import Array, slab_rows, symmetrised
 
 _CHUNK_ENTRIES = 2**21
+# Sums of a column, and its whitening, stay within a float's range.
+_LARGEST = 1e280
 
 
 class Cumulant(NamedTuple):
@@ -20,7 +22,10 @@ class Cumulant(NamedTuple):
 
     def direction(self, vector: ArrayLike) -> Array:
         """The unit weights on the table's columns that a spike's vector stands for."""
-        return unit(self.whitening @ checked_direction("vector", vector))
+        found = checked_direction("vector", vector)
+        if len(found) != len(self.whitening):
+            raise ValueError(f"vector must have {len(self.whitening)} entries, not {len(found)}")
+        return checked_direction("the direction", self.whitening @ found)
 
 
 def cumulant(table: ArrayLike, order: int = 3) -> Cumulant:
@@ -29,16 +34,24 @@ def cumulant(table: ArrayLike, order: int = 3) -> Cumulant:
     For Gaussian rows it tends to symmetric noise, as the rows grow well past n^(order / 2).
     """
     order = checks.whole_number("order", order, 3, 4)
-    rows = checks.real_array("the table", table).astype(np.float64)
+    rows = checks.real_array("the table", table)
     if rows.ndim != 2 or not 0 < rows.shape[1] < len(rows):
         raise ValueError(f"the table needs more rows than columns, not the shape {rows.shape}")
+    count, n = rows.shape
+    memory = 32 * n**order + 24 * rows.size
+    checks.fits_in_memory(f"a cumulant of order {order} of a {count:,} x {n:,} table", memory)
+    rows = np.asarray(rows, np.float64)
     if not (finite := np.isfinite(rows)).all():
         row, column = np.argwhere(~finite)[0]
         raise ValueError(f"the table has {rows[row, column]} in row {row}, column {column}")
-    count, n = rows.shape
-    checks.fits_in_memory(f"a cumulant of order {order} of {n} columns", 32 * n**order)
 
-    spreads = np.ptp(rows, axis=0)
+    lows, highs = rows.min(axis=0), rows.max(axis=0)
+    sizes = np.maximum(-lows, highs)
+    if len(extreme := np.flatnonzero((sizes > _LARGEST) | ((sizes > 0) & (sizes < 1 / _LARGEST)))):
+        raise ValueError(
+            f"column {extreme[0]} has the extreme size {sizes[extreme[0]]:.3g}; rescale it"
+        )
+    spreads = highs - lows
     if not spreads.all():
         raise ValueError(f"column {np.argmin(spreads)} of the table is constant")
     rows = (rows - rows.mean(axis=0)) / spreads

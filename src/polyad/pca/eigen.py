@@ -4,11 +4,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from polyad.pca.arrays import Array, unit
+from polyad.pca.arrays import Array, matrix_product, unit
 
 # Up to this size, decomposing a whole matrix is quicker than iterating.
 _SMALL = 400
-_TINY = 24
+#: About as many vectors as the iteration keeps. No smaller matrix is worth iterating on.
+LANCZOS_VECTORS = 24
 _TOLERANCE = 1e-10
 
 
@@ -22,7 +23,7 @@ def leading_eigenvector(matrix: Array, either_sign: bool = True) -> Array:
 
 def leading_by_products(product: Callable[[Array], Array], size: int, either_sign: bool) -> Array:
     """The eigenvector of the largest eigenvalue, or with `either_sign` of the largest in size."""
-    if size <= _TINY:
+    if size <= LANCZOS_VECTORS:
         return leading_eigenvector(np.array([product(row) for row in np.eye(size)]), either_sign)
     from scipy.sparse.linalg import LinearOperator, eigsh
 
@@ -41,5 +42,5 @@ def leading_left_vector(matrix: Array) -> Array:
     if rows > columns:
         return unit(matrix @ leading_left_vector(matrix.T))
     if rows <= _SMALL:
-        return leading_eigenvector(matrix @ matrix.T)
+        return leading_eigenvector(matrix_product(matrix, matrix.T))
     return leading_by_products(lambda vector: matrix @ (vector @ matrix), rows, either_sign=False)

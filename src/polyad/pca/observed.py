@@ -68,6 +68,8 @@ class Observed:
     def of(cls, tensor: object, device: "Device | None" = None) -> "Observed":
         """Check a user's tensor. It counts as symmetric if it is, up to rounding."""
         array = checked_tensor(tensor)
+        if array.ndim == 2 and len(array) == array.shape[1]:
+            checks.fits_in_memory("a square matrix in double precision", 8 * array.size)
         observed = cls(array, symmetric=False, device=device)
         low, high = _SAFE_SIZES
         if not low**2 < observed.squared_norm / array.size < high**2:

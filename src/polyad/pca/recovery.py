@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from polyad import checks
 from polyad.engines.gpu import opened
-from polyad.pca.arguments import checked_direction
+from polyad.pca.arguments import checked_direction, checked_tensor
 from polyad.pca.arrays import Array
 from polyad.pca.methods.method import Method, Task
 from polyad.pca.methods.named import Recipe, methods_of
@@ -73,7 +73,9 @@ def recover(
     """
     request = Request.checked(method, symmetric, level, seed, threads)
     request.check_starts(init is not None)
-    return request.find(Observed.of(tensor, gpu_of(device)), init)
+    array = checked_tensor(tensor)
+    request.check_shape(array.shape)
+    return request.find(Observed.of(array, gpu_of(device)), init)
 
 
 def gpu_of(device: str) -> "Device | None":
@@ -110,6 +112,10 @@ class Request:
         for method in self.methods[0 if has_init else 1 :]:
             if not method.takes_start:
                 raise ValueError(f"{method} uses no start, so nothing may come before it")
+
+    def check_shape(self, shape: tuple[int, ...]) -> None:
+        for method in self.methods:
+            method.check(shape)
 
     def find(self, observed: Observed, init: Start | None = None) -> Spike:
         symmetric = self.symmetric
@@ -152,7 +158,9 @@ class Request:
 
 
 def _is_one_vector(init: Start) -> bool:
-    return not (isinstance(init, Sequence | np.ndarray) and len(init) and np.ndim(init[0]))
+    if isinstance(init, np.ndarray):
+        return init.ndim < 2
+    return not (isinstance(init, list | tuple) and init and hasattr(init[0], "__len__"))
 
 
 def _checked(init: Start, observed: Observed) -> Array:

@@ -42,6 +42,7 @@ def recover_many(
     request.check_starts(has_init=False)
     most = MOST_SPIKES if count is None else checks.whole_number("count", count, 1, MOST_SPIKES)
     array = checked_tensor(tensor)
+    request.check_shape(array.shape)
     checks.fits_in_memory("a copy of the tensor to take spikes from", 8 * array.size)
     rest = Observed.of(np.array(array, np.float64), gpu_of(device))
     rest = rest.symmetric_part() if request.symmetric else rest

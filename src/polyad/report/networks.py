@@ -1,5 +1,6 @@
 """A network's analysis in plain text."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -36,7 +37,10 @@ class Analysis:
         except ValueError as refusal:
             yield f"Threshold: none, since {refusal}"
         work = "for each product, matrix-free" if cost.matrix_free else "to form M"
-        yield f"Cost at n = {n:,}: {cost.flops:.2g} flops {work}; {cost.memory / 1e6:,.1f} MB"
+        memory = (
+            f"{cost.memory / 1e6:,.1f} MB" if cost.memory < 1e15 else f"{_short(cost.memory)} bytes"
+        )
+        yield f"Cost at n = {n:,}: {_short(cost.flops)} flops {work}; {memory}"
 
     def _threshold(self) -> Iterator[str]:
         network = self.network
@@ -80,6 +84,11 @@ class Analysis:
             steps = network.power_iterations(n, lam, FAILURE, **self._options)
             verdict = f"{steps} power iterations suffice" if steps else "the bound leaves no gap"
             yield f"Signal norm at lam = {lam:g}: {network.signal_norm(n, lam):.5g}; {verdict}"
+
+
+def _short(count: int) -> str:
+    """Also for a count that is past a float's range."""
+    return f"{count:.2g}" if count < 1e300 else f"1e+{math.log10(count):.0f}"
 
 
 def pairing_lines(pairings: Sequence["Pairing"]) -> Iterator[str]:

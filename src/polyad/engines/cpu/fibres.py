@@ -17,6 +17,8 @@ LONGEST_FIBRE = 2**17
 _CHUNK_ENTRIES = 2**16
 _PART_ENTRIES = 2**20
 _MOST_PARTS = 32
+# A kernel call does not see Ctrl-C, so it gets a fraction of a second's work.
+_PRODUCTS_AT_ONCE = 2**35
 
 Floats = NDArray[np.float32]
 
@@ -34,6 +36,12 @@ class ByteFibres:
         count = (
             math.comb(run + len(heads), len(heads) + 1) if symmetric else math.prod([*heads, run])
         )
+        # The kernels trust these, and index with 32 bits.
+        stops = [first + n for first, n in zip(firsts, array.shape, strict=True)]
+        if min(firsts) < 0 or not max(stops) <= size < 2**31 or not array.size:
+            raise ValueError(f"axes of {array.shape} at {firsts} do not lie in {size} entries")
+        if length > LONGEST_FIBRE or (symmetric and len(set(array.shape)) > 1):
+            raise ValueError(f"an array of shape {array.shape} cannot be kept as these fibres")
         width = -(-length // 4)
         checks.fits_in_memory("a search's copy of the tensor", count * (4 * width + 12))
         self._symmetric, self._scale, self._size = symmetric, scale, size
@@ -58,8 +66,12 @@ class ByteFibres:
     def pulls(self, vectors: Floats, team: Team) -> Floats:
         """For each column, the gradient along every axis but the last; one row per index."""
         size, chains = vectors.shape
-        if size != self._size or chains % GROUP or vectors.dtype != np.float32:
+        if size != self._size or not chains or chains % GROUP or vectors.dtype != np.float32:
             raise ValueError(f"expected {self._size} x (a multiple of {GROUP}) single floats")
+        step = GROUP * max(1, _PRODUCTS_AT_ONCE // (4 * len(self._fibres.words) * GROUP))
+        if chains > step:
+            starts = range(0, chains, step)
+            return np.hstack([self.pulls(vectors[:, at : at + step], team) for at in starts])
         for member in range(len(self._spaces), team.members):
             self._spaces[member] = self._workspace()
         parts = np.empty((self.parts, size, chains), np.float32)

@@ -6,6 +6,8 @@ from functools import cache
 from polyad import checks
 from polyad.tensor.planted import Planted, planted
 
+_MOST_STARTS = 10_000
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -35,16 +37,10 @@ class Plan:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        for name in (
-            "size",
-            "rank",
-            "events",
-            "stride",
-            "validation_starts",
-            "starts",
-            "timed_starts",
-        ):
+        for name in "size", "rank", "events", "stride":
             checks.whole_number(name, getattr(self, name), 1)
+        for name in "validation_starts", "starts", "timed_starts":
+            checks.whole_number(name, getattr(self, name), 1, _MOST_STARTS)
         checks.whole_number("work", self.work, 10)
         checks.whole_number("seed", self.seed, 0)
         checks.real_number("seconds", self.seconds, "(0, inf)")

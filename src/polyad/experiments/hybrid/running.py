@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import asdict
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,7 @@ def run_experiment(
     done = {Trial(*rows[0][:3]): [Record(*fields) for fields in rows] for rows in journal}
     first, later = trials.validation_trials(plan), trials.later_trials(plan)
     everything = first + later
+    finished = count(sum(trial in done for trial in everything) + 1)
 
     def complete(batch: list[Trial], reference: Model | None) -> None:
         due = [trial for trial in batch if trial not in done]
@@ -36,7 +38,7 @@ def run_experiment(
             for trial, records in zip(due, results, strict=True):
                 done[trial] = records
                 journal.add(records)
-                on_progress(sum(each in done for each in everything), len(everything))
+                on_progress(next(finished), len(everything))
 
     if any(trial not in done for trial in everything):
         trials.warm_up()

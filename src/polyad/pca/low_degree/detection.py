@@ -2,15 +2,20 @@
 
 import decimal
 import math
+from collections.abc import Iterator
 from decimal import Decimal
 from fractions import Fraction
-from typing import Any
+from typing import TypeAlias
 
 from polyad import checks
 from polyad.pca.arguments import checked_n, checked_order
 from polyad.pca.low_degree.request import Strength, exact_strength
 
 _HIGHEST_DEGREE = {False: 10**5, True: 10**3}
+_MOST_DIGITS = 100_000
+
+#: A term over the one before and the signal, as a ratio; and whether the term is in the sum.
+_Step: TypeAlias = tuple[int, int, bool]
 
 
 def low_degree_norm(n: int, order: int, lam: Strength, degree: int) -> Strength:
@@ -28,15 +33,41 @@ def low_degree_norm(n: int, order: int, lam: Strength, degree: int) -> Strength:
     is_exact = isinstance(lam, Fraction)
     degree = checks.whole_number("degree", degree, 0, _HIGHEST_DEGREE[is_exact])
     signal = exact_strength(lam) ** 2 * n**order / math.factorial(order)
+    steps = list(_steps(n, order, degree))
+    return _exactly(signal, steps) if is_exact else _rounded(signal, steps)
+
+
+def _steps(n: int, order: int, degree: int) -> Iterator[_Step]:
+    for d in range(1, degree + 1):
+        above, below = 1, d
+        # The cosine's moment of even order m is (m - 1) / (n + m - 2) times the one before.
+        for m in range(order * (d - 1) // 2 * 2 + 2, order * d + 1, 2):
+            above, below = above * (m - 1), below * (n + m - 2)
+        yield above, below, order * d % 2 == 0
+
+
+def _exactly(signal: Fraction, steps: list[_Step]) -> Fraction:
+    """By Horner's rule on whole numbers, since reducing a long fraction is slow."""
+    longer = max(signal.numerator, signal.denominator)
+    digits = sum(math.log10(longer * max(above, below)) for above, below, _ in steps)
+    if digits > _MOST_DIGITS:
+        raise ValueError(
+            f"the exact norm would have about {digits:,.0f} digits; the limit is "
+            f"{_MOST_DIGITS:,}, so give lam as a float"
+        )
+    numerator, denominator = 0, 1
+    for above, below, counts in reversed(steps):
+        numerator = (numerator + counts * denominator) * (above * signal.numerator)
+        denominator *= below * signal.denominator
+    return Fraction(numerator + denominator, denominator)
+
+
+def _rounded(signal: Fraction, steps: list[_Step]) -> float:
     # Terms may fall below a float's range and rise again.
     with decimal.localcontext(prec=30, Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMIN):
-        ratio: Any = signal if is_exact else Decimal(signal.numerator) / signal.denominator
-        total = term = 0 * ratio + 1
-        for d in range(1, degree + 1):
-            term = term * ratio / d
-            # The cosine's moment of even order m is (m - 1) / (n + m - 2) times the one before.
-            for m in range(order * (d - 1) // 2 * 2 + 2, order * d + 1, 2):
-                term = term * (m - 1) / (n + m - 2)
-            if order * d % 2 == 0:
-                total += term
-    return Fraction(total) if is_exact else float(total)
+        ratio = Decimal(signal.numerator) / signal.denominator
+        total = term = Decimal(1)
+        for above, below, counts in steps:
+            term = term * ratio * above / below
+            total += term * counts
+    return float(total)

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from polyad import checks
-from polyad.pca.arguments import in_double_precision
+from polyad.pca.arguments import checked_tensor, in_double_precision
 from polyad.pca.arrays import Array
 from polyad.pca.low_degree.request import Strength, checked_estimation, exact_strength
 from polyad.pca.networks.contraction import contracted, plan_for
@@ -47,15 +47,15 @@ class Estimator:
     def __call__(self, tensor: ArrayLike) -> Array:
         from polyad.pca.networks.diagrams import fingerprint
 
-        observed, shape = Observed.of(tensor), (self.n,) * self.networks[0].order
-        if observed.shape != shape or not observed.symmetric:
+        array, shape = checked_tensor(tensor), (self.n,) * self.networks[0].order
+        if array.shape != shape or not Observed.of(array).symmetric:
             raise ValueError(f"this estimator is for a symmetric tensor of shape {shape}")
         pieces = [network.wiring.pieces() for network in self.networks]
         distinct = {fingerprint(piece): piece for each in pieces for piece in each}
         memory = max(plan_for(p.copies, p.rows, self.n).memory for p in distinct.values())
         checks.fits_in_memory(f"this estimator at size {self.n}", memory)
 
-        array, values = in_double_precision(observed.array) * observed.unit, {}
+        array, values = in_double_precision(array), {}
         with counting() as count:
             for key, piece in distinct.items():
                 values[key] = contracted(piece, array)
@@ -82,6 +82,8 @@ def best_estimator(n: int, order: int, lam: Strength, degree: int) -> Estimator:
     """
     n, order, degree = checked_estimation(n, order, degree, _MOST_LEGS)
     strength = exact_strength(lam)
+    # The precision that the least squares need grows with the strength.
+    checks.real_number("lam", strength, "[-1e12, 1e12]")
     wirings, expansion = _moments(order, degree)
     # Whole numbers: each copy of T is multiplied by the strength's denominator.
     means = expansion.values(n, strength.numerator, variance=strength.denominator**2)

@@ -5,16 +5,21 @@ from fractions import Fraction
 from typing import TypeAlias
 
 from polyad import checks
-from polyad.pca.arguments import checked_n, checked_order
+from polyad.pca.arguments import checked_n, checked_order, checked_strength
 
 #: A rational strength gives an exact result.
 Strength: TypeAlias = float | Fraction
 
+_MOST_DIGITS = 300
+
 
 def exact_strength(lam: Strength) -> Fraction:
-    number = checks.real_number("lam", lam, "(-inf, inf)")
-    is_exact = isinstance(lam, numbers.Rational)
-    return Fraction(int(lam.numerator), int(lam.denominator)) if is_exact else Fraction(number)  # type: ignore[union-attr]
+    if isinstance(lam, bool) or not isinstance(lam, numbers.Rational):
+        return Fraction(checked_strength(lam))
+    numerator, denominator = int(lam.numerator), int(lam.denominator)
+    if max(abs(numerator), denominator) > 10**_MOST_DIGITS:
+        raise ValueError(f"lam must be a ratio of numbers up to 1e{_MOST_DIGITS}")
+    return Fraction(numerator, denominator)
 
 
 def checked_estimation(n: int, order: int, degree: int, most_legs: int) -> tuple[int, int, int]:

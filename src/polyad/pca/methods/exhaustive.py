@@ -25,16 +25,20 @@ class Exhaustive(Method):
     per_mode = False
     takes_start = False
 
-    def run(self, task: Task, start: Array | None) -> Array:
-        observed, n, order = task.observed, task.observed.size, task.observed.order
-        # A grid on each face of the cube: its cells' centres are sqrt(n - 1) / side from any point.
-        side = max(1, math.ceil(math.sqrt(n - 1) / math.sin(_PHASE / order)))
-        per_face = side ** (n - 1)
-        if n * per_face * n**order > _MOST_PRODUCTS:
+    def check(self, shape: tuple[int, ...]) -> None:
+        super().check(shape)
+        n, order = shape[0], len(shape)
+        log_points = math.log10(n) + (n - 1) * math.log10(_side(n, order))
+        if log_points + order * math.log10(n) > math.log10(_MOST_PRODUCTS):
             raise ValueError(
                 f"exhaustive search at size {n} and order {order} would score about "
-                f"1e{math.log10(n * per_face):.0f} points; it is for sizes up to 7 at order 3"
+                f"1e{log_points:.0f} points; it is for sizes up to 7 at order 3"
             )
+
+    def run(self, task: Task, start: Array | None) -> Array:
+        observed, n, order = task.observed, task.observed.size, task.observed.order
+        side = _side(n, order)
+        per_face = side ** (n - 1)
         best, scores = np.empty((n, 0)), np.empty(0)
         for first in range(0, per_face, _CHUNK):
             cells = np.arange(first, min(per_face, first + _CHUNK))
@@ -51,3 +55,8 @@ class Exhaustive(Method):
             along = np.einsum("ij,ij->j", best, pulls)
             best = observed.normalised(pulls + (order - 1) / 2 * along * best)
         return summit(observed, best_chain(observed, best))
+
+
+def _side(n: int, order: int) -> int:
+    """Of a grid on each face of the cube, whose centres are sqrt(n - 1) / side from any point."""
+    return max(1, math.ceil(math.sqrt(n - 1) / math.sin(_PHASE / order)))

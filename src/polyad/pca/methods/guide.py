@@ -7,6 +7,7 @@ from functools import reduce
 
 import numpy as np
 
+from polyad import checks
 from polyad.pca.arrays import Array, slab_rows, unit
 from polyad.pca.methods.swarm import Floats, Swarm
 from polyad.pca.observed import Observed
@@ -54,6 +55,7 @@ def _mode_gram(observed: Observed, mode: int) -> Array:
     if observed.held:
         return observed.held.gram(mode)
     n = observed.shape[mode]
+    checks.fits_in_memory(f"a guide for a mode of size {n:,}", 32 * n * n)
     moved = np.moveaxis(observed.array, mode, -1)
     gram = np.zeros((n, n))
     for rows in slab_rows(moved.shape):

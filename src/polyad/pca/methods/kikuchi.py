@@ -2,17 +2,15 @@
 
 import math
 from dataclasses import dataclass
-from itertools import chain, combinations
+from itertools import combinations
 
 import numpy as np
 from numpy.typing import NDArray
 
 from polyad import checks
-from polyad.pca.arrays import Array
-from polyad.pca.eigen import leading_by_products, leading_eigenvector
+from polyad.pca.arrays import Array, matrix_product
+from polyad.pca.eigen import LANCZOS_VECTORS, leading_by_products, leading_eigenvector
 from polyad.pca.methods.method import Method, Task
-
-_LANCZOS_VECTORS = 24
 
 
 @dataclass(frozen=True)
@@ -31,8 +29,9 @@ class Kikuchi(Method):
         if self.level is not None:
             checks.whole_number("level", self.level, 1, 30)
 
-    def run(self, task: Task, start: Array | None) -> Array:
-        n, order = task.observed.size, task.observed.order
+    def check(self, shape: tuple[int, ...]) -> None:
+        super().check(shape)
+        n, order = shape[0], len(shape)
         half = order // 2
         level = self.level or half
         if order % 2:
@@ -49,17 +48,22 @@ class Kikuchi(Method):
             (order + 2) * parts**2
             + 2 * parts * math.comb(n, level - half)
             + n * math.comb(n, level - 1)
-            + sets * (_LANCZOS_VECTORS + 3 * math.comb(level, half) + 2 * level)
+            + sets * (LANCZOS_VECTORS + 3 * math.comb(level, half) + 2 * level)
         )
         checks.fits_in_memory(f"level {level} of the Kikuchi hierarchy at size {n}", 8 * numbers)
 
+    def run(self, task: Task, start: Array | None) -> Array:
+        n, half = task.observed.size, task.observed.order // 2
+        level = self.level or half
         exchange = _between_disjoint_sets(task.observed.array, _subsets(n, half))
         exchanged, single = _Splits(n, level, half), _Splits(n, level, 1)
 
         def product(weights: Array) -> Array:
-            return exchanged.gather(exchanged.spread(weights) @ exchange)
+            return exchanged.gather(matrix_product(exchanged.spread(weights), exchange))
 
-        by_index = single.spread(leading_by_products(product, sets, either_sign=True))
+        by_index = single.spread(
+            leading_by_products(product, math.comb(n, level), either_sign=True)
+        )
         votes = by_index.T @ by_index
         np.fill_diagonal(votes, 0)
         return leading_eigenvector(votes, either_sign=False)
@@ -92,8 +96,12 @@ class _Splits:
 
 def _subsets(n: int, size: int) -> NDArray[np.int64]:
     """Sorted sets, in the order of `_ranks`."""
-    sets = np.fromiter(chain.from_iterable(combinations(range(n), size)), np.int64)
-    return (n - 1 - sets.reshape(-1, size))[::-1, ::-1]
+    sets = np.zeros((1, 0), np.int64)
+    for place in range(size):
+        # The sets below an index come first, and it must leave room for the later ones.
+        tops = range(place, n - size + place + 1)
+        sets = np.vstack([np.insert(sets[: math.comb(top, place)], place, top, 1) for top in tops])
+    return sets
 
 
 def _ranks(sets: NDArray[np.int64], n: int) -> NDArray[np.int64]:

@@ -37,7 +37,7 @@ class Power(Method):
 
     def __post_init__(self) -> None:
         checks.whole_number("steps", self.steps, 0)
-        checks.real_number("shift", self.shift)
+        checks.real_number("shift", self.shift, "[0, 1e12]")
 
     def run(self, task: Task, start: Array | None) -> Array:
         signs = _BOTH_SIGNS[: 2 if self.shift else 1]
@@ -61,8 +61,8 @@ class Langevin(Method):
 
     def __post_init__(self) -> None:
         checks.whole_number("steps", self.steps, 0)
-        checks.real_number("rate", self.rate, "(0, inf)")
-        checks.real_number("temperature", self.temperature)
+        checks.real_number("rate", self.rate, "(0, 1e12]")
+        checks.real_number("temperature", self.temperature, "[0, 1e12]")
 
     def run(self, task: Task, start: Array | None) -> Array:
         observed = task.observed

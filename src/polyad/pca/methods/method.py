@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from polyad import checks
+from polyad.pca.arguments import check_equal_modes
 from polyad.pca.arrays import Array
 from polyad.pca.observed import Observed
 
@@ -28,9 +29,38 @@ class Method(ABC):
     per_mode = True
     takes_start = True
 
+    def check(self, shape: tuple[int, ...]) -> None:
+        """Refuse a tensor that this method cannot take, before any entry is read.
+
+        Parameters
+        ----------
+        shape
+            The tensor's shape.
+
+        Raises
+        ------
+        ValueError
+            If the order or the sizes do not suit the method, or its work cannot fit in memory.
+        """
+        if not self.per_mode:
+            check_equal_modes(shape)
+
     @abstractmethod
     def run(self, task: Task, start: Array | None) -> Array:
-        """One chain, as a vector: the method's estimate."""
+        """Estimate the spike. `recover` calls this, for each method in turn.
+
+        Parameters
+        ----------
+        task
+            The checked tensor, the random stream, the test's level and the number of threads.
+        start
+            The user's `init` or the estimate of the method before, if there is one.
+
+        Returns
+        -------
+        numpy.ndarray
+            The unit vector, or those of all modes end to end.
+        """
 
 
 def best_chain(observed: Observed, chains: Array) -> Array:

@@ -11,7 +11,15 @@ from polyad.pca.arrays import Array
 from polyad.pca.methods.guide import Guide, guide_for
 from polyad.pca.methods.method import Method, Task
 from polyad.pca.methods.spectral import Unfolding
-from polyad.pca.methods.swarm import BATCH, Floats, Swarm, alike, distinct_chains, swarm_for
+from polyad.pca.methods.swarm import (
+    BATCH,
+    Floats,
+    Swarm,
+    alike,
+    check_swarm,
+    distinct_chains,
+    swarm_for,
+)
 from polyad.pca.significance import p_value
 
 # In units of the pull that noise gives.
@@ -50,6 +58,9 @@ class Search(Method):
 
     def __post_init__(self) -> None:
         checks.real_number("effort", self.effort, "(0, 1e9]")
+
+    def check(self, shape: tuple[int, ...]) -> None:
+        check_swarm(shape)
 
     def run(self, task: Task, start: Array | None) -> Array:
         observed = task.observed

@@ -3,16 +3,16 @@
 Rounding adds about a ten-thousandth to the noise's variance, and makes a step many times quicker.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from polyad import checks
 from polyad.pca.arrays import Array
-from polyad.pca.methods.method import Method, Task, best_chain
+from polyad.pca.methods.method import Task, best_chain
 from polyad.pca.methods.summit import summit
 from polyad.pca.observed import Observed
 
@@ -95,6 +95,12 @@ class Swarm:
         self.team.close()
 
 
+def check_swarm(shape: tuple[int, ...]) -> None:
+    """Refuse a shape whose copy could not fit even if the tensor turns out symmetric."""
+    repeats = math.factorial(len(shape) - 1) if len(set(shape)) == 1 else 1
+    checks.fits_in_memory("a search's copy of the tensor", math.prod(shape) / repeats)
+
+
 @contextmanager
 def swarm_for(task: Task) -> Iterator[Swarm]:
     with closing(Swarm(task.observed, task.threads)) as swarm:
@@ -122,28 +128,3 @@ def _layouts(observed: Observed) -> list[list[int]]:
         return []
     lasts = lasts[-1:] if observed.symmetric else lasts
     return [[*(axis for axis in axes if axis != last), last] for last in lasts]
-
-
-@dataclass(frozen=True)
-class SMPI(Method):
-    """Many random starts of the power method at once, of which the best is finished exactly.
-
-    Selective multiple power iteration, of Ouerfelli, Tamaazousti and Rivasseau (2021).
-    """
-
-    chains: int = 128
-    steps: int = 150
-
-    def __post_init__(self) -> None:
-        checks.whole_number("chains", self.chains, 1, 10**4)
-        checks.whole_number("steps", self.steps, 0)
-
-    def run(self, task: Task, start: Array | None) -> Array:
-        chains = task.random_chains(-(-self.chains // BATCH) * BATCH).astype(np.float32)
-        if start is not None:
-            chains[:, 0] = start
-        with swarm_for(task) as swarm:
-            for _ in range(self.steps):
-                chains = task.observed.normalised(swarm.pull(chains))
-            scores = swarm.scores(chains, swarm.pull(chains))
-            return swarm.finish(chains[:, : self.chains], scores[: self.chains])

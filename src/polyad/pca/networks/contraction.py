@@ -2,18 +2,22 @@
 
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from polyad import checks
-from polyad.pca.arrays import Array
-from polyad.pca.networks.mean import noise_mean
+from polyad.pca.arguments import checked_tensor, in_double_precision, largest_entry
+from polyad.pca.arrays import Array, matrix_product
 from polyad.pca.networks.wiring import Wiring
 
 # Forming a matrix runs at the speed of matrix products, and serves for all of a solver's steps.
 _PRODUCTS_WORTH = 2000
 _SMALL_ENTRIES = 2**18
+# With more ends of wires, the search for the very best order can take minutes.
+_ENDS_FOR_BEST_ORDER = 64
+
+_Operands: TypeAlias = dict[int, Array]
 
 
 class Cost(NamedTuple):
@@ -28,43 +32,97 @@ class Cost(NamedTuple):
     matrix_free: bool
 
 
+class _Step(NamedTuple):
+    """Two operands, transposed so that the wires between them are the inner side of a product."""
+
+    left: int
+    right: int
+    left_axes: tuple[int, ...]
+    right_axes: tuple[int, ...]
+    inner: int
+    shape: tuple[int, ...]
+
+    def apply(self, left: Array, right: Array) -> Array:
+        return matrix_product(
+            left.transpose(self.left_axes).reshape(-1, self.inner),
+            right.transpose(self.right_axes).reshape(self.inner, -1),
+        ).reshape(self.shape)
+
+
 class Plan:
-    """The contraction of arrays that have the given `legs`, each of size n."""
+    """The contraction of arrays that have the given `legs`, each of size n.
+
+    opt_einsum finds the order. A wire has two ends, so every step is a plain matrix product;
+    taking it here saves the parsing of each call, and lets Ctrl-C into a long one.
+    """
 
     def __init__(self, legs: tuple[str, ...], output: str, n: int) -> None:
         import opt_einsum
 
-        self._legs = legs
-        self._untraced = ["".join(leg for leg in each if each.count(leg) == 1) for each in legs]
-        self._equation = f"{','.join(self._untraced)}->{output}"
-        self._shapes = [(n,) * len(each) for each in self._untraced]
-        self._path, facts = opt_einsum.contract_path(
-            self._equation, *self._shapes, shapes=True, optimize="auto-hq"
+        untraced = ["".join(leg for leg in each if each.count(leg) == 1) for each in legs]
+        self._traces: list[Any] = [
+            (_places(each, each), _places(kept, each)) if each != kept else None
+            for each, kept in zip(legs, untraced, strict=True)
+        ]
+        path, facts = opt_einsum.contract_path(
+            f"{','.join(untraced)}->{output}",
+            *((n,) * len(each) for each in untraced),
+            shapes=True,
+            optimize="auto-hq" if sum(map(len, untraced)) <= _ENDS_FOR_BEST_ORDER else "auto",
         )
+        self._steps, last = _steps(untraced, path, n)
+        self._output = _places(output, last)
         self.flops = int(facts.opt_cost) + sum(
             n ** len(set(each)) for each in legs if len(set(each)) < len(each)
         )
         # A step holds its result, and its two operands before and after transposing them.
         self.largest = max(int(facts.largest_intermediate), n ** len(output))
-        operands = 2 * (self.largest + n ** max(map(len, self._untraced))) if len(legs) > 1 else 0
+        operands = 2 * (self.largest + n ** max(map(len, untraced))) if len(legs) > 1 else 0
         self.memory = 8 * (self.largest + operands)
 
-    def bound(self, arrays: Sequence[Array]) -> Callable[..., Array]:
-        """A function of the operands that follow `arrays`. Work on those alone is done once."""
-        import opt_einsum
+    def value(self, arrays: Sequence[Array]) -> Array:
+        return self._advanced({}, arrays, 0).popitem()[1].transpose(self._output)
 
-        traced = [
-            array if legs == kept else opt_einsum.contract(f"{legs}->{kept}", array)
-            for array, legs, kept in zip(arrays, self._legs, self._untraced, strict=False)
-        ]
-        options: dict[str, Any] = {"optimize": self._path}
-        if len(arrays) == len(self._legs):
-            return lambda: np.asarray(opt_einsum.contract(self._equation, *traced, **options))
-        operands = *traced, *self._shapes[len(arrays) :]
-        product: Callable[..., Array] = opt_einsum.contract_expression(
-            self._equation, *operands, constants=list(range(len(arrays))), **options
-        )
-        return product
+    def by_last(self, others: Sequence[Array]) -> Callable[[Array], Array]:
+        """A function of the last operand. Work on the `others` alone is done once."""
+        ready = self._advanced({}, others, 0)
+
+        def value(last: Array) -> Array:
+            (result,) = self._advanced(dict(ready), [last], len(others)).values()
+            return result.transpose(self._output)
+
+        return value
+
+    def _advanced(self, known: _Operands, arrays: Sequence[Array], first: int) -> _Operands:
+        """Add the operands from number `first` on, and take each step that they allow."""
+        for number, array in enumerate(arrays, first):
+            trace = self._traces[number]
+            known[number] = np.einsum(array, *trace) if trace else array
+        for number, step in enumerate(self._steps, len(self._traces)):
+            if step.left in known and step.right in known:
+                known[number] = step.apply(known.pop(step.left), known.pop(step.right))
+        return known
+
+
+def _steps(operands: list[str], path: Sequence[Sequence[int]], n: int) -> tuple[list[_Step], str]:
+    """The steps of opt_einsum's path, and the last one's legs. Results get the next numbers."""
+    legs, waiting, steps = list(operands), list(range(len(operands))), []
+    for places in path:
+        right, *lefts = (waiting.pop(place) for place in sorted(places, reverse=True))
+        for left in lefts:
+            one, other = legs[left], legs[right]
+            shared = "".join(leg for leg in one if leg in other)
+            own, far = ("".join(leg for leg in each if leg not in shared) for each in (one, other))
+            axes = _places(own + shared, one), _places(shared + far, other)
+            steps.append(_Step(left, right, *axes, n ** len(shared), (n,) * len(own + far)))
+            right = len(legs)
+            legs.append(own + far)
+        waiting.append(right)
+    return steps, legs[-1]
+
+
+def _places(legs: str, among: str) -> tuple[int, ...]:
+    return tuple(map(among.index, legs))
 
 
 plan_for = lru_cache(maxsize=1024)(Plan)
@@ -83,20 +141,23 @@ def cost_of(wiring: Wiring, n: int) -> Cost:
 def contracted(wiring: Wiring, tensor: Array) -> Array:
     """The network's value, with an axis for each open leg. It may be a view of the tensor."""
     plan = plan_for(wiring.copies, wiring.open_legs, len(tensor))
-    checks.fits_in_memory(f"contracting {wiring} at size {len(tensor)}", plan.memory)
-    return plan.bound([tensor] * len(wiring.copies))()
+    if plan.largest > _SMALL_ENTRIES:
+        checks.fits_in_memory(f"contracting {wiring} at size {len(tensor)}", plan.memory)
+    return plan.value([tensor] * len(wiring.copies))
 
 
-def mean_terms(wiring: Wiring, n: int, ordered: bool) -> list[tuple[int, tuple[str, ...]]]:
-    """The mean under unit noise, as factors and the legs of identity matrices."""
-    return [(delta.at(n), tuple(delta.wires(wiring))) for delta in noise_mean(wiring, ordered)]
-
-
-def mean_array(wiring: Wiring, n: int, ordered: bool) -> Array:
-    opens = wiring.open_legs
-    checks.fits_in_memory(f"the mean of {wiring} at size {n}", 24 * n ** len(opens))
-    mean = np.zeros((n,) * len(opens))
-    for factor, wires in mean_terms(wiring, n, ordered):
-        deltas = plan_for(wires, opens, n).bound([np.eye(n)] * len(wires))() if wires else 1
-        mean += float(factor) * deltas
-    return mean
+def matrix_of(wiring: Wiring, tensor: object) -> Array:
+    """The network's matrix for a user's tensor."""
+    array = checked_tensor(tensor)
+    n = len(array)
+    if array.shape != (n,) * wiring.order:
+        raise ValueError(f"{wiring} needs {wiring.order} modes of one size, not {array.shape}")
+    with np.errstate(over="ignore", invalid="ignore"):
+        value = contracted(wiring, in_double_precision(array))
+    matrix = value.reshape(n ** len(wiring.rows), -1)
+    # Looking at the result first saves a pass over the tensor.
+    if not np.isfinite(matrix).all():
+        raise ValueError(
+            f"with entries up to {largest_entry(array):.3g}, {wiring} is too large for a float"
+        )
+    return matrix.copy() if len(wiring.copies) == 1 else matrix

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from functools import cache
-from itertools import islice, permutations
+from itertools import islice, permutations, product
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,6 +27,8 @@ ROW, COLUMN, LOOSE = 254, 253, 252
 # Pairing two vertices tries order! matchings of their legs.
 _HIGHEST_SYMMETRIC_ORDER = 8
 _FOUND_AT_ONCE = 2**16
+# The kernel compares each matching's result with all earlier ones, and does not see Ctrl-C.
+_MATCHINGS_AT_ONCE = 2520
 
 
 def ends_of(wiring: Wiring, marked: bool = False) -> Ends:
@@ -126,15 +128,16 @@ def moves(diagrams: Ends, shape: Shape, pivots: int, signal: bool) -> Iterator[t
     The move is to the `signal`, or else a pairing. Results come in batches, each with the
     number of diagrams done; they are canonical, and `ends` has a row for each.
     """
+    check_size(shape.vertices, diagrams.shape[1])
     scratch = new_scratch()
     length = diagrams.shape[1] - shape.order * (1 if signal else 2)
-    ways = matchings(shape.order, shape.ordered or signal)
-    most = (
-        pivots if signal else len(ways) * min(pivots * shape.vertices, math.comb(shape.vertices, 2))
-    )
-    notes = np.zeros((len(ways), 2 * shape.order + 1), np.int32)
+    every_way = matchings(shape.order, shape.ordered or signal)
+    some_ways = np.array_split(every_way, -(-len(every_way) // _MATCHINGS_AT_ONCE))
+    pairs = min(pivots * shape.vertices, math.comb(shape.vertices, 2))
+    most = pivots if signal else len(some_ways[0]) * pairs
+    notes = np.zeros((len(some_ways[0]), 2 * shape.order + 1), np.int32)
     step = max(1, _FOUND_AT_ONCE // most)
-    for first in range(0, len(diagrams), step):
+    for first, ways in product(range(0, len(diagrams), step), some_ways):
         parents = diagrams[first : first + step].copy()
         room = len(parents) * most
         found = Found(

@@ -112,6 +112,9 @@ def draw_network(wiring: Wiring) -> Drawing:
 
 def draw_trace(wiring: Wiring, k: int, pairing: "Pairing | None") -> Drawing:
     """The 2k matrices, alternately mirrored, bent into a ring. Each label has a colour."""
+    shape = 2 * k * len(wiring.copies), wiring.order
+    if pairing is not None and np.shape(getattr(pairing, "labels", ())) != shape:
+        raise ValueError(f"pairing must be one of this network's pairings({k})")
     layout, canvas = lay_out(wiring), _Canvas()
     heights = np.concatenate([wire.path.imag for wire in layout.wires])
     # What hangs from a matrix points outwards, where there is room.

@@ -4,6 +4,8 @@ The signal's part of the matrix is v x ... x v on either side, so the leading ve
 among symmetric tensors only.
 """
 
+import math
+from collections import Counter
 from collections.abc import Callable
 
 import numpy as np
@@ -11,36 +13,55 @@ import numpy as np
 from polyad import checks
 from polyad.pca.arguments import in_double_precision
 from polyad.pca.arrays import Array, symmetrised
-from polyad.pca.eigen import leading_by_products, leading_eigenvector, leading_left_vector
-from polyad.pca.networks.contraction import contracted, cost_of, mean_array, mean_terms, plan_for
+from polyad.pca.eigen import (
+    LANCZOS_VECTORS,
+    leading_by_products,
+    leading_eigenvector,
+    leading_left_vector,
+)
+from polyad.pca.networks.contraction import contracted, cost_of, plan_for
+from polyad.pca.networks.mean import mean_matrix, noise_mean
 from polyad.pca.networks.wiring import Wiring
 from polyad.pca.observed import Observed
 
 Product = Callable[[Array], Array]
 
-_LANCZOS_VECTORS = 24
+# The solver squares the entries of M M^T, so those of M must stay within these powers of ten.
+_SAFE_DIGITS = 30
 
 
-def estimate(wiring: Wiring, observed: Observed, centred: bool) -> Array:
-    if wiring.order != observed.order:
+def check_estimate(wiring: Wiring, n: int, order: int) -> None:
+    if wiring.order != order:
         raise ValueError(
-            f"the copies in {wiring} have {wiring.order} legs, but the tensor has "
-            f"{observed.order} modes"
+            f"the copies in {wiring} have {wiring.order} legs, but the tensor has {order} modes"
         )
     if not wiring.open_legs:
         raise ValueError(f"{wiring} has no open leg, so it gives a number and no vector")
-    if not wiring.rows or 0 < len(wiring.columns) < len(wiring.rows):
-        wiring = wiring.transposed()
-    n, cost = observed.size, cost_of(wiring, observed.size)
-    vectors = 8 * _LANCZOS_VECTORS * n ** len(wiring.rows)
-    checks.fits_in_memory(f"an estimate by {wiring} at size {n}", cost.memory + vectors)
+    solved = _upright(wiring)
+    memory = cost_of(solved, n).memory + 8 * LANCZOS_VECTORS * n ** len(solved.rows)
+    checks.fits_in_memory(f"an estimate by {wiring} at size {n}", memory)
 
-    tensor = in_double_precision(observed.array)
-    variance = observed.noise ** len(wiring.copies) * centred
+
+def _upright(wiring: Wiring) -> Wiring:
+    """With the shorter side as its rows, unless that has no legs."""
+    is_lying = not wiring.rows or 0 < len(wiring.columns) < len(wiring.rows)
+    return wiring.transposed() if is_lying else wiring
+
+
+def estimate(wiring: Wiring, observed: Observed, centred: bool) -> Array:
+    """For a symmetric tensor, whose shape has passed `check_estimate`."""
+    wiring, n = _upright(wiring), observed.size
+    cost, tensor, noise = cost_of(wiring, n), in_double_precision(observed.array), observed.noise
+    if abs(math.log10(noise)) * len(wiring.copies) > _SAFE_DIGITS:
+        checks.fits_in_memory("a rescaled copy of the tensor", tensor.nbytes)
+        tensor, noise = tensor / noise, 1.0
+    variance = noise ** len(wiring.copies) * centred
     # An even number of copies gives the signal a positive sign, whatever the strength's.
     either_sign = len(wiring.copies) % 2 == 1
     if not wiring.columns:
-        leading = symmetrised(contracted(wiring, tensor) - variance * mean_array(wiring, n, False))
+        value = contracted(wiring, tensor)
+        mean = mean_matrix(wiring, n, ordered=False).reshape(value.shape) if centred else 0
+        leading = symmetrised(value - variance * mean)
     elif len(wiring.open_legs) == 2 and not cost.matrix_free:
         # The mean is a multiple of the identity, which moves no eigenvector.
         leading = leading_eigenvector(symmetrised(contracted(wiring, tensor)), either_sign)
@@ -67,11 +88,11 @@ def _product(wiring: Wiring, tensor: Array, variance: float, matrix: Array | Non
     n = len(tensor)
 
     def times(legs: tuple[str, ...], array: Array) -> Product:
-        return plan_for((*legs, wiring.columns), wiring.rows, n).bound([array] * len(legs))
+        return plan_for((*legs, wiring.columns), wiring.rows, n).by_last([array] * len(legs))
 
     terms = [
         (-variance * factor, times(wires, np.eye(n)))
-        for factor, wires in (mean_terms(wiring, n, ordered=False) if variance else [])
+        for wires, factor in (_mean_terms(wiring, n) if variance else {}).items()
     ]
     if matrix is None:
         terms.append((1, times(wiring.copies, tensor)))
@@ -83,6 +104,19 @@ def _product(wiring: Wiring, tensor: Array, variance: float, matrix: Array | Non
         return symmetrised(np.sum([factor * term(given) for factor, term in terms], axis=0)).ravel()
 
     return product
+
+
+def _mean_terms(wiring: Wiring, n: int) -> dict[tuple[str, ...], int]:
+    """The mean under unit noise, as the legs of identity matrices and their factors.
+
+    Between symmetric tensors, terms with as many wires from rows to columns are equal.
+    """
+    rows, terms = len(wiring.rows), Counter[tuple[str, ...]]()
+    examples: dict[int, tuple[str, ...]] = {}
+    for delta in noise_mean(wiring, ordered=False):
+        across = sum(partner >= rows for partner in delta.partners[:rows])
+        terms[examples.setdefault(across, tuple(delta.wires(wiring)))] += delta.at(n)
+    return terms
 
 
 def _is_own_transpose(wiring: Wiring) -> bool:

@@ -12,6 +12,9 @@ from polyad.pca.networks.expansion import Expansion, Polynomial, check_work
 from polyad.pca.networks.mean import noise_mean
 from polyad.pca.networks.wiring import Wiring
 
+# Of a chain of matrices and one more term: some seconds.
+_MOST_JOINS = 100_000
+
 
 class Matrix(NamedTuple):
     """A network's matrix: less its noise mean if `centred`, under `ordered` (independent) noise."""
@@ -57,7 +60,7 @@ def trace_moment(matrix: Matrix, k: int, signal: bool, less_signal: bool = False
     roots = [np.frombuffer(key, np.uint8) for key in rings]
     expansion = Expansion(roots, wiring.order, ordered=matrix.ordered, signal=signal)
     total: Counter[tuple[int, int]] = Counter()
-    for weight, (mean,) in zip(rings.values(), expansion.polynomials(), strict=True):
+    for weight, mean in zip(rings.values(), expansion.polynomials(), strict=True):
         total.update(_product(weight, mean))
     return {powers: count for powers, count in total.items() if count}
 
@@ -76,6 +79,11 @@ def _rings(matrix: Matrix, terms: list[tuple[Ends, Polynomial]], k: int) -> dict
         links = [(rows + place, chain_opens + leg) for place, leg in enumerate(side)]
         if step == 2 * k - 1:
             links += [(leg, chain_opens + leg) for leg in range(rows)]
+        if len(chains) * len(terms) * (2 * k - step) > _MOST_JOINS:
+            raise ValueError(
+                f"the mean of {wiring} has {len(terms) - 1:,} terms, too many to take out of the "
+                f"moment at k = {k}; ask for a lower k, or leave the matrix uncentred"
+            )
         longer_opens = chain_opens + opens - 2 * len(links)
         longer: dict[bytes, Counter[tuple[int, int]]] = defaultdict(Counter)
         for key, weight in chains.items():

@@ -4,21 +4,22 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from polyad import checks
 from polyad.pca.arguments import (
+    check_equal_modes,
     checked_failure,
     checked_n,
     checked_order,
     checked_strength,
-    in_double_precision,
+    checked_tensor,
     is_independent,
 )
 from polyad.pca.arrays import Array
 from polyad.pca.networks import bounds, contraction
-from polyad.pca.networks.estimate import estimate
+from polyad.pca.networks.estimate import check_estimate, estimate
+from polyad.pca.networks.mean import mean_matrix
 from polyad.pca.networks.named import NAMED
 from polyad.pca.networks.threshold import Threshold
 from polyad.pca.networks.wiring import Wiring, parse
@@ -75,25 +76,21 @@ class Network:
 
     def matrix(self, tensor: ArrayLike) -> Array:
         """M for this tensor, as written: neither symmetrised nor centred."""
-        observed = Observed.of(tensor)
-        n = observed.shape[0]
-        if observed.shape != (n,) * self.order:
-            raise ValueError(f"{self} needs {self.order} modes of one size, not {observed.shape}")
-        value = contraction.contracted(self.wiring, in_double_precision(observed.array))
-        return self._as_matrix(value * np.float64(observed.unit) ** self.copies, n)
+        return contraction.matrix_of(self.wiring, tensor)
 
     def mean(self, n: int, noise: str = "symmetric") -> Array:
         """The exact mean of M under pure noise, ``"symmetric"`` or ``"independent"``."""
-        n = checked_n(n)
-        return self._as_matrix(contraction.mean_array(self.wiring, n, is_independent(noise)), n)
+        return mean_matrix(self.wiring, checked_n(n), is_independent(noise))
 
     def estimate(self, tensor: ArrayLike, centred: bool = True) -> Array:
         """The spike's unit vector, up to sign, from the leading vector of M less its noise mean.
 
         `recover` takes a network too, and adds the strength and a test.
         """
-        centred = checks.flag("centred", centred)
-        return estimate(self.wiring, Observed.of(tensor).symmetric_part(), centred)
+        centred, array = checks.flag("centred", centred), checked_tensor(tensor)
+        check_equal_modes(array.shape)
+        check_estimate(self.wiring, len(array), array.ndim)
+        return estimate(self.wiring, Observed.of(array).symmetric_part(), centred)
 
     def trace_moment(
         self, k: int, part: str = "all", *, centred: bool = False, noise: str = "symmetric"
@@ -200,11 +197,7 @@ class Network:
         """The network; with `k`, its trace diagram, coloured by one of `pairings(k)` if given."""
         from polyad.pca.networks import drawing
 
-        if pairing is not None:
-            shape = (2 * (k or 0) * self.copies, self.order)
-            if np.shape(getattr(pairing, "labels", ())) != shape:
-                raise ValueError(f"pairing must be one of this network's pairings({k or 'k'})")
-        if k is None:
+        if k is None and pairing is None:
             return drawing.draw_network(self.wiring)
         return drawing.draw_trace(self.wiring, _checked_k(k), pairing)
 
@@ -215,9 +208,6 @@ class Network:
         from polyad.pca.networks.moments import Matrix
 
         return Matrix(self.wiring, is_independent(noise), checks.flag("centred", centred))
-
-    def _as_matrix(self, value: Array, n: int) -> Array:
-        return value.reshape(n ** len(self.wiring.rows), n ** len(self.wiring.columns))
 
     def __str__(self) -> str:
         return str(self.wiring)

@@ -12,6 +12,8 @@ from polyad.pca.networks.moments import Matrix, ring, trace_moment
 
 _MOST_COPIES, _MOST_ENDS = 16, 48
 _MOST_PAIRINGS = 2000
+# Matchings of legs that one step tries: a few seconds.
+_MOST_TRIES = 200_000
 
 Pairs = tuple[tuple[int, int], ...]
 
@@ -50,13 +52,15 @@ def dominant_pairings(matrix: Matrix, k: int) -> list[Pairing]:
     goal = max(degree for degree, _ in trace_moment(matrix, k, signal=False))
     diagram = ring(matrix.wiring, k)
     partials = [_Partial((), (), diagram, 0, 1)]
-    for _ in range(copies // 2):
+    for others in range(copies - 1, 0, -2):
+        if len(partials) * others * len(matchings(order, matrix.ordered)) > _MOST_TRIES:
+            raise ValueError(f"the pairings at k = {k} match legs in too many ways to list")
         longer = _merged(order, matrix.ordered, (e for p in partials for e in _extended(matrix, p)))
         rests = [without(each.ends, _paired_ends(each.pairs, order)) for each in longer]
         means = Expansion(rests, order, ordered=matrix.ordered, signal=False).polynomials()
         partials = [
             each
-            for each, (mean,) in zip(longer, means, strict=True)
+            for each, mean in zip(longer, means, strict=True)
             if each.loops + max(mean)[0] >= goal
         ]
         if len(partials) > _MOST_PAIRINGS:
