@@ -1,7 +1,7 @@
 """Work on dense arrays, a slab at a time: slabs stay in the cache, and Ctrl-C gets in between."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import reduce
 from typing import Any, TypeAlias
 
@@ -16,9 +16,11 @@ _CACHED_ENTRIES = 2**16
 _PRODUCTS_AT_ONCE = 2**32
 
 
-def slab_rows(shape: tuple[int, ...], entries: int = SLAB_ENTRIES) -> Iterator[slice]:
+def slab_rows(shape: tuple[int, ...], entries: int = SLAB_ENTRIES) -> Iterable[slice]:
     """Stretches of the first axis that hold about this many entries each."""
-    step = max(1, entries // math.prod(shape[1:]))
+    step = entries // math.prod(shape[1:]) or 1
+    if step >= shape[0]:
+        return (slice(0, step),)
     return (slice(start, start + step) for start in range(0, shape[0], step))
 
 
@@ -29,7 +31,7 @@ def slabs(array: NDArray[Any], entries: int = SLAB_ENTRIES) -> Iterator[tuple[sl
 
 def unit(vector: Array) -> Array:
     """`vector` at length 1. Where a method finds no direction at all, any will do."""
-    length = np.linalg.norm(vector)
+    length = math.sqrt(vector.dot(vector))
     return vector / length if length else np.full(len(vector), len(vector) ** -0.5)
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import accumulate
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -21,6 +22,9 @@ Chains = TypeVar("Chains", NDArray[np.float32], NDArray[np.float64])
 
 # Entries of this size stay in range in single precision, even when squared.
 _SAFE_SIZES = 1e-10, 1e10
+# Up to here, a call to NumPy costs more than its arithmetic.
+_FEW_ENTRIES = 2**13
+_TINY: dict[int, Any] = {4: np.finfo(np.float32).tiny, 8: np.finfo(np.float64).tiny}
 
 
 class Observed:
@@ -101,7 +105,7 @@ class Observed:
         part.symmetries = self.symmetries
         return part
 
-    @property
+    @cached_property
     def factors(self) -> tuple[tuple[int, int], ...]:
         """For each group, the size of its modes and their number."""
         return tuple((self.shape[group[0]], len(group)) for group in self.groups)
@@ -111,12 +115,12 @@ class Observed:
         """How often `array` holds an entry with distinct indices."""
         return math.prod(math.factorial(len(group)) for group in self.groups)
 
-    @property
+    @cached_property
     def dimension(self) -> int:
         """The number of entries that can be chosen freely."""
         return math.prod(math.comb(n + modes - 1, modes) for n, modes in self.factors)
 
-    @property
+    @cached_property
     def noise(self) -> float:
         """The standard deviation of an entry with distinct indices, if all were noise."""
         return math.sqrt(self.squared_norm / self.dimension / self.copies) or 1.0
@@ -148,10 +152,20 @@ class Observed:
 
     def normalised(self, chains: Chains) -> Chains:
         """Scale each block of each chain to length 1, in place. A block of zeros stays."""
+        tiny = _TINY[chains.itemsize]
+        if len(self.blocks) > 1 and chains.size <= _FEW_ENTRIES:
+            squares = self._members.astype(chains.dtype, copy=False) @ (chains * chains)
+            chains /= np.sqrt(squares + tiny).repeat(self.lengths, axis=0)
+            return chains
         for block in self.blocks:
             part = chains[block]
-            part /= np.sqrt(np.einsum("ij,ij->j", part, part) + np.finfo(part.dtype).tiny)
+            part /= np.sqrt(np.einsum("ij,ij->j", part, part) + tiny)
         return chains
+
+    @cached_property
+    def _members(self) -> NDArray[np.float32]:
+        """For each block, ones in its rows of a chain."""
+        return np.eye(len(self.blocks), dtype=np.float32).repeat(self.lengths, axis=1)
 
     def gaussian(self, random: np.random.Generator, count: int) -> Array:
         """Chains of independent entries, whose blocks have a length near 1."""

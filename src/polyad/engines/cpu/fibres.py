@@ -60,6 +60,7 @@ class ByteFibres:
             first=firsts[-1],
             length=length,
         )
+        self._most_chains = GROUP * max(1, _PRODUCTS_AT_ONCE // (count * length * GROUP))
         self._spaces: dict[int, Workspace] = {}
         self._round(array)
 
@@ -68,8 +69,7 @@ class ByteFibres:
         size, chains = vectors.shape
         if size != self._size or not chains or chains % GROUP or vectors.dtype != np.float32:
             raise ValueError(f"expected {self._size} x (a multiple of {GROUP}) single floats")
-        step = GROUP * max(1, _PRODUCTS_AT_ONCE // (4 * len(self._fibres.words) * GROUP))
-        if chains > step:
+        if chains > (step := self._most_chains):
             starts = range(0, chains, step)
             return np.hstack([self.pulls(vectors[:, at : at + step], team) for at in starts])
         for member in range(len(self._spaces), team.members):

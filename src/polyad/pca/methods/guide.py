@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import reduce
 
 import numpy as np
 
@@ -21,11 +20,8 @@ class Guide:
     and the homotopy start: the terms by which smoothing changes the likelihood.
     """
 
-    multipliers: list[Callable[[Floats], Floats]]
+    times: Callable[[Floats], Floats]
     vector: Floats
-
-    def times(self, chains: Floats) -> Floats:
-        return reduce(np.add, (multiplier(chains) for multiplier in self.multipliers))
 
 
 def guide_for(swarm: Swarm) -> Guide:
@@ -45,7 +41,7 @@ def guide_for(swarm: Swarm) -> Guide:
         trace = cubic.contracted([_traced(cubic, 1).array[:, None]] * 3, [0, 1])[..., 0]
         matrices = [(observed.blocks[0], gram + trace)]
     return Guide(
-        [swarm.multiplier(_standardised(matrix), block) for block, matrix in matrices],
+        swarm.multiplier([(block, _standardised(matrix)) for block, matrix in matrices]),
         vector.astype(np.float32)[:, None],
     )
 

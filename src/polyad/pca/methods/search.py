@@ -96,7 +96,7 @@ def _cool(swarm: Swarm, chains: Floats) -> Summits:
     shifts, before = np.full(BATCH, _COLD_SHIFT, np.float32), np.zeros(BATCH, np.float32)
     for _ in range(_COLD_STEPS):
         pulls = swarm.pull(chains)
-        heights = swarm.scores(chains, pulls) * np.float32(swarm.observed.pull_scale())
+        heights = swarm.scores(chains, pulls) * swarm.scale
         pulls *= np.copysign(np.float32(1), heights)
         # A chain that falls has overshot, as happens where the tensor is far from Gaussian.
         shifts += (np.abs(heights) < _FALLEN * before) * (shifts + before) / 2

@@ -1,16 +1,20 @@
 """The local maximum of |score| above a chain, to full precision."""
 
+import math
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 
-from polyad.pca.arrays import Array, unit
+from polyad.pca.arrays import Array, contracted, unit
 from polyad.pca.methods.method import Method, Task
 from polyad.pca.observed import Observed
 
 _TOLERANCE = 1e-11
 _MOST_PASSES = 200
-_MOST_SWEEPS = 500
+_FIRST_SWEEPS, _MOST_SWEEPS = 8, 500
+# Newton's solve is cubic in the chain's size, which one long mode can make too costly.
+_SOLVE_WORTH, _SMALL_ENTRIES = 100, 2**16
 _ROUNDING = 1e-13
 
 
@@ -23,38 +27,64 @@ class Summit(Method):
 
 
 def summit(observed: Observed, chain: Array) -> Array:
-    chain = np.concatenate([unit(chain[block].astype(np.float64)) for block in observed.blocks])
-    return _newton(observed, chain) if observed.symmetric else _alternate(observed, chain)
+    chain = _on_spheres(observed, chain.astype(np.float64))
+    if observed.symmetric:
+        return _newton(observed, chain)
+    # Sweeps soon reach a clear spike, but take hundreds of steps on the flat summits of noise.
+    is_cheap = observed.size**3 <= _SOLVE_WORTH * max(observed.array.size, _SMALL_ENTRIES)
+    arrived = _alternate(observed, chain, _FIRST_SWEEPS if is_cheap else _MOST_SWEEPS)
+    return _newton(observed, chain) if is_cheap and not arrived else chain
 
 
-def _newton(observed: Observed, vector: Array) -> Array:
-    """One pass over the tensor gives the score, the gradient and the Hessian."""
+def _on_spheres(observed: Observed, chain: Array) -> Array:
+    return np.concatenate([unit(chain[block]) for block in observed.blocks])
 
-    def matrix_at(point: Array) -> Array:
-        return observed.contracted(observed.vectors(point[:, None]), [0, 1])[..., 0]
 
-    matrix, damping = matrix_at(vector), 0.0
-    sign = np.sign(vector @ matrix @ vector) or 1.0
+def _newton(observed: Observed, chain: Array) -> Array:
+    """One matrix gives the score, the gradient and the Hessian."""
+    blocks, bend = len(observed.blocks), observed.order - 1
+    members = np.eye(blocks).repeat(observed.lengths, axis=0)
+    matrix, damping = _pull_matrix(observed, chain), 0.0
+    sign = np.sign(chain @ matrix @ chain) or 1.0
     for _ in range(_MOST_PASSES):
-        pull = sign * matrix @ vector
-        score, length = vector @ pull, np.linalg.norm(pull)
-        slope = pull - score * vector
-        if np.linalg.norm(slope) <= _TOLERANCE * length:
+        pull = sign * (matrix @ chain)
+        score, length = float(chain @ pull) / blocks, math.sqrt(pull @ pull / blocks)
+        slope = pull - score * chain
+        if math.sqrt(slope @ slope) <= _TOLERANCE * length:
             break
-        # Minus the Hessian on the sphere, made positive along the vector itself.
-        across = np.outer(vector, pull)
-        curvature = (1 - observed.order) * (sign * matrix - across - across.T)
-        curvature += np.outer((length - (observed.order - 1) * score) * vector, vector)
+        # Minus the Hessian on the spheres, made positive along their normals.
+        normals = members * chain[:, None]
+        turned = sign * bend * (matrix @ normals)
+        across = (turned + normals @ (length * np.eye(blocks) - normals.T @ turned) / 2) @ normals.T
+        curvature = across + across.T - sign * bend * matrix
         while (step := _solve(curvature, score + damping * length, slope)) is None:
             damping = max(0.02, 3 * damping)
-        trial = unit(vector + step)
-        trial_matrix = matrix_at(trial)
-        if sign * trial @ trial_matrix @ trial >= score * (1 - _ROUNDING):
-            vector, matrix = trial, trial_matrix
+        trial = _on_spheres(observed, chain + step)
+        trial_matrix = _pull_matrix(observed, trial)
+        if sign * trial @ trial_matrix @ trial / blocks >= score * (1 - _ROUNDING):
+            chain, matrix = trial, trial_matrix
             damping = damping / 4 if damping > 0.02 else 0.0
         else:
             damping = max(0.02, 4 * damping)
-    return vector
+    return chain
+
+
+def _pull_matrix(observed: Observed, chain: Array) -> Array:
+    """The tensor contracted in all modes but two, so that a product with `chain` is its pull."""
+    vectors = observed.vectors(chain[:, None])
+    if observed.symmetric:
+        return observed.contracted(vectors, [0, 1])[..., 0]
+    *front, last = range(observed.order)
+    rest = observed.contracted(vectors, front)[..., 0]
+    upper = np.zeros((observed.size, observed.size))
+    for pair in combinations(range(observed.order), 2):
+        part = (
+            observed.contracted(vectors, pair)
+            if last in pair
+            else contracted(rest, vectors[:-1], pair)
+        )
+        upper[observed.blocks[pair[0]], observed.blocks[pair[1]]] = part[..., 0] / last
+    return upper + upper.T
 
 
 def _solve(matrix: Array, shift: float, right: Array) -> Array | None:
@@ -67,16 +97,19 @@ def _solve(matrix: Array, shift: float, right: Array) -> Array | None:
     return np.asarray(np.linalg.solve(shifted, right), np.float64)
 
 
-def _alternate(observed: Observed, chain: Array) -> Array:
-    """Each mode's best vector in turn. All modes but the last share one pass over the tensor."""
+def _alternate(observed: Observed, chain: Array, sweeps: int) -> bool:
+    """Each mode's best vector in turn, in place; whether that arrived.
+
+    All modes but the last share one pass over the tensor.
+    """
     vectors = observed.vectors(chain[:, None])
     *front, last = range(observed.order)
-    for _ in range(_MOST_SWEEPS):
+    for _ in range(sweeps):
         before = chain.copy()
-        rest = Observed(observed.contracted(vectors, front)[..., 0], symmetric=False)
+        rest = observed.contracted(vectors, front)[..., 0]
         for mode in front:
-            vectors[mode][:, 0] = unit(rest.contracted(vectors[:-1], [mode])[:, 0])
+            vectors[mode][:, 0] = unit(contracted(rest, vectors[:-1], [mode])[:, 0])
         vectors[last][:, 0] = unit(observed.contracted(vectors, [last])[:, 0])
         if np.linalg.norm(chain - before) <= 100 * _TOLERANCE:
-            break
-    return chain
+            return True
+    return False

@@ -6,6 +6,7 @@ Rounding adds about a ten-thousandth to the noise's variance, and makes a step m
 import math
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from functools import reduce
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +25,8 @@ BATCH = 32
 _RIVAL = 0.995
 _SAME_SUMMIT = 0.95
 _MOST_RIVALS = 4
+# BLAS starts no threads for the products of chains this short.
+_ONE_THREAD_SIZE = 64
 
 
 class Swarm:
@@ -33,7 +36,7 @@ class Swarm:
         from polyad.engines.cpu.fibres import ByteFibres
         from polyad.engines.cpu.team import Team
 
-        self.observed = observed
+        self.observed, self.scale = observed, np.float32(observed.pull_scale())
         self._copies: dict[int, ByteFibres] = {}
         firsts = [block.start for block in observed.blocks] * observed.order
         for axes in _layouts(observed):
@@ -54,7 +57,7 @@ class Swarm:
         if held := self.observed.held:
             vectors, blocks = self.observed.vectors(chains), range(len(self.observed.blocks))
             pulls = np.vstack([held.contracted(vectors, [block], rough=True) for block in blocks])
-            return np.asarray(pulls * self._scales * np.float32(self.observed.pull_scale()))
+            return np.asarray(pulls * self._scales * self.scale)
         if not self._copies:
             return self.observed.pull(chains.astype(np.float64)).astype(np.float32)
         (left_out, first), *others = self._copies.items()
@@ -68,7 +71,7 @@ class Swarm:
     def scores(self, chains: Floats, pulls: Floats) -> Floats:
         block = self.observed.blocks[0]
         products: Floats = np.einsum("ij,ij->j", chains[block], pulls[block])
-        return products / np.float32(self.observed.pull_scale())
+        return products / self.scale
 
     def gram(self) -> Floats:
         """Of a symmetric tensor's unfolding, up to a positive factor."""
@@ -76,12 +79,19 @@ class Swarm:
             return self.observed.held.gram(self.observed.order - 1).astype(np.float32)
         return next(iter(self._copies.values())).gram()
 
-    def multiplier(self, matrix: Array, block: slice) -> Callable[[Floats], Floats]:
-        """Products of a matrix with one block of chains. BLAS's threads would stall the team's."""
+    def multiplier(self, matrices: list[tuple[slice, Array]]) -> Callable[[Floats], Floats]:
+        """Products of chains with a symmetric matrix for each of some blocks."""
         from polyad.engines.cpu.fibres import ByteFibres
 
-        copy = ByteFibres(matrix, False, [block.start] * 2, self.observed.size, 1.0)
-        return lambda chains: copy.pulls(chains, self.team)
+        size = self.observed.size
+        if size <= _ONE_THREAD_SIZE:
+            whole = np.zeros((size, size), np.float32)
+            for block, matrix in matrices:
+                whole[block, block] = matrix
+            return lambda chains: whole @ chains
+        # BLAS's threads would stall the team's.
+        copies = [ByteFibres(each, False, [at.start] * 2, size, 1.0) for at, each in matrices]
+        return lambda chains: reduce(np.add, (copy.pulls(chains, self.team) for copy in copies))
 
     def finish(self, chains: Floats, scores: Floats) -> Array:
         """The best of the exact summits above the chains that may be the best."""

@@ -42,11 +42,12 @@ class _Step(NamedTuple):
     inner: int
     shape: tuple[int, ...]
 
-    def apply(self, left: Array, right: Array) -> Array:
-        return matrix_product(
-            left.transpose(self.left_axes).reshape(-1, self.inner),
-            right.transpose(self.right_axes).reshape(self.inner, -1),
-        ).reshape(self.shape)
+    def apply(self, left: Array, right: Array, symmetric: int) -> Array:
+        """The first `symmetric` operands need no transposing, which would copy them."""
+        left = left if self.left < symmetric else left.transpose(self.left_axes)
+        right = right if self.right < symmetric else right.transpose(self.right_axes)
+        product = matrix_product(left.reshape(-1, self.inner), right.reshape(self.inner, -1))
+        return product.reshape(self.shape)
 
 
 class Plan:
@@ -60,8 +61,8 @@ class Plan:
         import opt_einsum
 
         untraced = ["".join(leg for leg in each if each.count(leg) == 1) for each in legs]
-        self._traces: list[Any] = [
-            (_places(each, each), _places(kept, each)) if each != kept else None
+        self._traces = [
+            (_places(each, each), _places(kept, each)) if each != kept else ()
             for each, kept in zip(legs, untraced, strict=True)
         ]
         path, facts = opt_einsum.contract_path(
@@ -81,26 +82,31 @@ class Plan:
         self.memory = 8 * (self.largest + operands)
 
     def value(self, arrays: Sequence[Array]) -> Array:
-        return self._advanced({}, arrays, 0).popitem()[1].transpose(self._output)
+        (result,) = self._advanced(self._traced(arrays), symmetric=0).values()
+        return result.transpose(self._output)
 
     def by_last(self, others: Sequence[Array]) -> Callable[[Array], Array]:
-        """A function of the last operand. Work on the `others` alone is done once."""
-        ready = self._advanced({}, others, 0)
+        """A function of the last operand. Work on the `others`, all symmetric, is done once."""
+        count = len(others)
+        ready = self._advanced(self._traced(others), symmetric=count)
 
         def value(last: Array) -> Array:
-            (result,) = self._advanced(dict(ready), [last], len(others)).values()
+            (result,) = self._advanced(ready | {count: last}, symmetric=count).values()
             return result.transpose(self._output)
 
         return value
 
-    def _advanced(self, known: _Operands, arrays: Sequence[Array], first: int) -> _Operands:
-        """Add the operands from number `first` on, and take each step that they allow."""
-        for number, array in enumerate(arrays, first):
-            trace = self._traces[number]
-            known[number] = np.einsum(array, *trace) if trace else array
+    def _traced(self, arrays: Sequence[Array]) -> _Operands:
+        calls: list[Any] = [
+            [each, *trace] for each, trace in zip(arrays, self._traces, strict=False)
+        ]
+        return {at: np.einsum(*call) if call[1:] else call[0] for at, call in enumerate(calls)}
+
+    def _advanced(self, known: _Operands, symmetric: int) -> _Operands:
+        """Take each step whose operands are known."""
         for number, step in enumerate(self._steps, len(self._traces)):
             if step.left in known and step.right in known:
-                known[number] = step.apply(known.pop(step.left), known.pop(step.right))
+                known[number] = step.apply(known.pop(step.left), known.pop(step.right), symmetric)
         return known
 
 
@@ -111,7 +117,7 @@ def _steps(operands: list[str], path: Sequence[Sequence[int]], n: int) -> tuple[
         right, *lefts = (waiting.pop(place) for place in sorted(places, reverse=True))
         for left in lefts:
             one, other = legs[left], legs[right]
-            shared = "".join(leg for leg in one if leg in other)
+            shared = "".join(leg for leg in other if leg in one)
             own, far = ("".join(leg for leg in each if leg not in shared) for each in (one, other))
             axes = _places(own + shared, one), _places(shared + far, other)
             steps.append(_Step(left, right, *axes, n ** len(shared), (n,) * len(own + far)))

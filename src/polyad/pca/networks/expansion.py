@@ -20,9 +20,12 @@ Polynomial: TypeAlias = dict[tuple[int, int], int]
 
 # Copies, and wires that join different copies, without and with the signal.
 _LIMITS = {False: (28, 40), True: (24, 32)}
+# At order 2 there are as many wires as copies, and far fewer diagrams.
+_MATRIX_LIMITS = {False: (62, 62), True: (40, 40)}
 # Work is counted in moves, of about two microseconds. One layer's limit stops a dense diagram
 # while it is still spreading, which is long before the limit on all layers would.
-_MOST_WORK_IN_A_LAYER, _MOST_WORK = 6e6, 3e7
+# Under independent noise fewer diagrams are equal, so the same k needs wider layers.
+_MOST_WORK_IN_A_LAYER, _MOST_WORK = {False: 6e6, True: 1.2e7}, 3.5e7
 # What costs as much as a move: matchings that are tried, and the bits of a number that is added.
 _TRIES_IN_A_MOVE, _BITS_IN_A_MOVE = 14, 20_000
 # Long numbers stay in the cache in batches of this size.
@@ -193,7 +196,7 @@ class Expansion:
         this = here * self._work_of_one(vertices, moves_each)
         fewer = max(1, vertices - 2)
         later = below * self._work_of_one(fewer, moves_each * (fewer - 1) / (vertices - 1))
-        if later > _MOST_WORK_IN_A_LAYER or self._work + this + later > _MOST_WORK:
+        if later > _MOST_WORK_IN_A_LAYER[self._ordered] or self._work + this + later > _MOST_WORK:
             scope = "the noise alone, " * self._signal
             raise ValueError(
                 f"this mean is too densely wired to find exactly: its {self._vertices} copies of T "
@@ -215,8 +218,8 @@ def check_work(what: str, ends: Ends, order: int, opens: int, signal: bool) -> N
     copies = (len(ends) - opens) // order
     others = ends[: copies * order] // order
     wires = int(np.sum((others > np.arange(len(others)) // order) & (others < copies)))
-    most_copies, most_wires = _LIMITS[signal]
-    if order > 2 and (copies > most_copies or wires > most_wires):
+    most_copies, most_wires = (_LIMITS if order > 2 else _MATRIX_LIMITS)[signal]
+    if copies > most_copies or wires > most_wires:
         scope = "with the signal (the noise alone goes further)" if signal else "for pure noise"
         raise ValueError(
             f"{what} has {copies} copies of T and {wires} wires between copies; the limits are "
