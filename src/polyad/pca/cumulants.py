@@ -15,13 +15,32 @@ _LARGEST = 1e280
 
 
 class Cumulant(NamedTuple):
-    """The cumulant of the whitened rows ``(table - mean) @ whitening``."""
+    """The cumulant of the whitened rows ``(table - mean) @ whitening``.
+
+    Attributes
+    ----------
+    tensor
+        Symmetric, with an index for each column of the table.
+    whitening
+        The matrix that gives the centred rows the identity as their covariance.
+    """
 
     tensor: Array
     whitening: Array
 
     def direction(self, vector: ArrayLike) -> Array:
-        """The unit weights on the table's columns that a spike's vector stands for."""
+        """The unit weights on the table's columns that a spike's vector stands for.
+
+        Parameters
+        ----------
+        vector
+            A spike's vector, found in `tensor`.
+
+        Returns
+        -------
+        numpy.ndarray
+            Weights w such that ``table @ w`` is the source, up to its mean and scale.
+        """
         found = checked_direction("vector", vector)
         if len(found) != len(self.whitening):
             raise ValueError(f"vector must have {len(self.whitening)} entries, not {len(found)}")
@@ -32,6 +51,30 @@ def cumulant(table: ArrayLike, order: int = 3) -> Cumulant:
     """The third (skewness) or fourth (kurtosis) cumulant of a table with a row per sample.
 
     For Gaussian rows it tends to symmetric noise, as the rows grow well past n^(order / 2).
+
+    Parameters
+    ----------
+    table
+        Finite numbers, with more rows than columns.
+    order
+        3 or 4.
+
+    Returns
+    -------
+    Cumulant
+        Its ``tensor`` is for `recover`, and its ``direction`` takes a spike's vector back to the
+        table's columns.
+
+    Raises
+    ------
+    ValueError
+        If a column is constant, or a combination of the others.
+
+    Examples
+    --------
+    >>> table = np.random.default_rng(0).exponential(size=(1000, 5))
+    >>> cumulant(table, order=4).tensor.shape
+    (5, 5, 5, 5)
     """
     order = checks.whole_number("order", order, 3, 4)
     rows = checks.real_array("the table", table)

@@ -28,7 +28,17 @@ _CONVENTIONS: dict[str, Callable[[int, int], float]] = {
 
 
 class Spiked(NamedTuple):
-    """A drawn tensor, with the unit vector and the strength that were hidden in it."""
+    """A drawn tensor, with the unit vector and the strength that were hidden in it.
+
+    Attributes
+    ----------
+    tensor
+        T, in double precision.
+    vector
+        v, scaled to length 1.
+    lam
+        The signal's strength in T = lam v^p + W, where |v|^2 = n.
+    """
 
     tensor: Array
     vector: Array
@@ -57,6 +67,16 @@ def spiked(
         and 6 at order 3). ``"independent"``: standard Gaussian entries.
     seed
         The same seed gives the same v and W at every strength.
+
+    Returns
+    -------
+    Spiked
+        The named tuple ``(tensor, vector, lam)``, whose vector has length 1.
+
+    Raises
+    ------
+    ValueError
+        If twice the tensor does not fit in memory.
 
     Examples
     --------
@@ -91,6 +111,22 @@ def convert_strength(
     lam n^(p/4). ``"beta"`` is Montanari and Richard's, for off-diagonal variance 1 / (n (p-1)!).
     ``"b"`` is beta / sqrt(p): T = sqrt(n) b (unit spike) + Z, symmetrised.
 
+    Parameters
+    ----------
+    strength
+        The strength in the convention `source`.
+    n
+        The size of each mode.
+    order
+        The tensor's order p.
+    source, to
+        ``"lam"``, ``"c"``, ``"weight"``, ``"beta"`` or ``"b"``.
+
+    Returns
+    -------
+    float
+        The same strength in the convention `to`.
+
     Examples
     --------
     >>> convert_strength(1, n=16, order=3, source="c", to="lam")
@@ -110,7 +146,23 @@ def _converted(strength: float, n: int, order: int, source: str, to: str) -> flo
 
 
 def overlap(first: ArrayLike, second: ArrayLike) -> float:
-    """The absolute cosine between two vectors."""
+    """The absolute cosine between two vectors.
+
+    Parameters
+    ----------
+    first, second
+        Vectors of one size and any scale, neither all zeros.
+
+    Returns
+    -------
+    float
+        From 0 for orthogonal vectors to 1 for parallel ones.
+
+    Examples
+    --------
+    >>> round(overlap([3, 4], [-1, 0]), 6)
+    0.6
+    """
     one, other = checked_direction("first", first), checked_direction("second", second)
     if one.shape != other.shape:
         raise ValueError(f"the vectors have {len(one)} and {len(other)} entries")

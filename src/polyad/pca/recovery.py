@@ -63,6 +63,17 @@ def recover(
     device
         ``"cuda"`` keeps the tensor on a GPU, and contracts it there.
 
+    Returns
+    -------
+    Spike
+        The best that the method found. Its ``detected`` says whether that is more than noise.
+
+    Raises
+    ------
+    ValueError
+        If an entry is not finite, the method does not suit the tensor, or the work cannot fit in
+        memory.
+
     Examples
     --------
     >>> from polyad.pca import overlap, spiked

@@ -33,10 +33,31 @@ def recover_many(
     threads: int | None = None,
     device: str = "cpu",
 ) -> list[Spike]:
-    """Find `count` spikes, or by default all that are detected; the strongest comes first.
+    """Find several spikes, which need not be orthogonal.
 
-    The spikes need not be orthogonal. The other parameters are those of `recover`. This works
-    on a copy of the tensor, and stops early if nothing is left of it.
+    Each is taken out of a copy of the tensor in turn, and all are then fitted against each other.
+    It stops early if nothing is left of the tensor.
+
+    Parameters
+    ----------
+    tensor
+        An array with two or more modes. It is not changed.
+    count
+        How many to find, up to 100; by default, all that are detected.
+    method, symmetric, level, seed, threads, device
+        As for `recover`, for each spike.
+
+    Returns
+    -------
+    list of Spike
+        The strongest first. It is empty if `count` is not given and none is detected.
+
+    Examples
+    --------
+    >>> from polyad.pca import spiked
+    >>> T = spiked(20, c=9, seed=0).tensor + spiked(20, c=6, seed=1).tensor
+    >>> len(recover_many(T, seed=0))
+    2
     """
     request = Request.checked(method, symmetric, level, seed, threads)
     request.check_starts(has_init=False)

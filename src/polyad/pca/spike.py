@@ -19,6 +19,8 @@ class Spike:
     ----------
     vectors
         A unit vector for each mode. They are one vector if the spike is `symmetric`.
+    symmetric
+        Whether all modes share one vector.
     strength
         The estimate of lam, for vectors of squared length n, less the noise that a best fit
         takes up. It is negative only for a symmetric spike of even order.
@@ -33,6 +35,8 @@ class Spike:
     overlaps
         For each mode, the cosine to expect between its vector and the true one. Like
         `strength`, it holds for a detected spike at a local maximum of the score.
+    seed
+        The seed that repeats this result.
     """
 
     vectors: tuple[Array, ...]
@@ -52,6 +56,7 @@ class Spike:
 
     @property
     def summary(self) -> str:
+        """The strength, the noise and the verdict, in one line."""
         chance = "p < 1e-300" if self.p_value < 1e-300 else f"p = {self.p_value:.2g}"
         overlaps = self.overlaps[:1] if self.symmetric else self.overlaps
         verdict = (

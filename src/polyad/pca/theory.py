@@ -9,7 +9,21 @@ from polyad.pca.model import convert_strength
 
 
 def statistical_threshold(n: int, order: int) -> float:
-    """The lam below which no method recovers anything (Jagannath, Lopatto and Miolane, 2020).
+    """The lam below which no method recovers anything of the spike.
+
+    This is the large-n result of Jagannath, Lopatto and Miolane (2020).
+
+    Parameters
+    ----------
+    n
+        The size of each mode.
+    order
+        The tensor's order p.
+
+    Returns
+    -------
+    float
+        The threshold, as lam.
 
     Examples
     --------
@@ -28,6 +42,24 @@ def statistical_threshold(n: int, order: int) -> float:
 
 def state_evolution(n: int, order: int, lam: float, overlap: float, steps: int) -> list[float]:
     """AMP's overlap after each step, from a start that does not depend on the noise.
+
+    Parameters
+    ----------
+    n
+        The size of each mode.
+    order
+        The tensor's order p.
+    lam
+        The signal's strength in T = lam v^p + W, where |v|^2 = n.
+    overlap
+        The start's absolute cosine with v.
+    steps
+        The number of steps, up to a million.
+
+    Returns
+    -------
+    list of float
+        The overlap that large-n theory predicts after each step.
 
     Examples
     --------

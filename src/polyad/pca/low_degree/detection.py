@@ -21,8 +21,30 @@ _Step: TypeAlias = tuple[int, int, bool]
 def low_degree_norm(n: int, order: int, lam: Strength, degree: int) -> Strength:
     """The squared norm of the likelihood ratio, projected on polynomials up to `degree`.
 
-    While it stays near 1, no such polynomial tells the spiked tensor from noise. It is
-    E sum((lam^2 <v, v'>^p / p!)^d / d!) over two spikes, and exact if `lam` is a `Fraction`.
+    While it stays near 1, no such polynomial tells the spiked tensor from noise. It is E sum((lam^2
+    <v, v'>^p / p!)^d / d!) over two spikes.
+
+    Parameters
+    ----------
+    n
+        The size of each mode.
+    order
+        The tensor's order p.
+    lam
+        The signal's strength in T = lam v^p + W, where |v|^2 = n. A `Fraction` gives an exact
+        result.
+    degree
+        Up to 100,000, or 1,000 for an exact result.
+
+    Returns
+    -------
+    float or Fraction
+        At least 1, and infinite if it is past a float's range.
+
+    Raises
+    ------
+    ValueError
+        If an exact result would have more than 100,000 digits.
 
     Examples
     --------

@@ -24,8 +24,25 @@ Graph = tuple[tuple[int, ...], ...]
 def correlation_bound(n: int, order: int, lam: Strength, degree: int) -> Strength:
     """An upper bound on the squared correlation with v of any polynomial up to `degree`.
 
-    The mean squared error of such an estimate is at least n (1 - bound). The bound is exact if
-    `lam` is a `Fraction`, and says nothing once it passes 1.
+    This is Schramm and Wein's (2022). The mean squared error of such an estimate is at least n (1 -
+    bound).
+
+    Parameters
+    ----------
+    n
+        The size of each mode.
+    order
+        The tensor's order, which must be odd.
+    lam
+        The signal's strength in T = lam v^p + W, where |v|^2 = n. A `Fraction` gives an exact
+        result.
+    degree
+        Its highest odd value, times the order, may be up to 33.
+
+    Returns
+    -------
+    float or Fraction
+        The bound, which says nothing once it passes 1.
 
     Examples
     --------

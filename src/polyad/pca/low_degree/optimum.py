@@ -33,10 +33,18 @@ _MOST_LEGS = 21
 
 @dataclass(frozen=True, eq=False)
 class Estimator:
-    """The sum of `networks` times `coefficients`. Call it on a tensor with unit noise.
+    """A polynomial in T that estimates v: the sum of `networks` times `coefficients`.
 
-    Its mean squared error as an estimate of v, whose squared length is n, is
-    n (1 - `correlation_squared`).
+    Attributes
+    ----------
+    n
+        The size of each mode.
+    networks
+        Each has one open leg.
+    coefficients
+        One for each network.
+    correlation_squared
+        With v, whose squared length is n. The mean squared error is n (1 - this).
     """
 
     n: int
@@ -45,6 +53,18 @@ class Estimator:
     correlation_squared: float
 
     def __call__(self, tensor: ArrayLike) -> Array:
+        """Evaluate the polynomial.
+
+        Parameters
+        ----------
+        tensor
+            Symmetric, of size `n`, and with unit noise.
+
+        Returns
+        -------
+        numpy.ndarray
+            The estimate of v. It is not scaled to any length.
+        """
         from polyad.pca.networks.diagrams import fingerprint
 
         array, shape = checked_tensor(tensor), (self.n,) * self.networks[0].order
@@ -74,6 +94,23 @@ class Estimator:
 
 def best_estimator(n: int, order: int, lam: Strength, degree: int) -> Estimator:
     """The polynomial of at most this degree in T with the least mean squared error for v.
+
+    Parameters
+    ----------
+    n
+        The size of each mode.
+    order
+        The tensor's order: 3, 5 or 7.
+    lam
+        The signal's strength in T = lam v^p + W, where |v|^2 = n.
+    degree
+        Its highest odd value, times the order, may be up to 21.
+
+    Returns
+    -------
+    Estimator
+        Call it on a tensor with unit noise. It has its ``networks``, their ``coefficients``, and
+        its ``correlation_squared`` with v.
 
     Examples
     --------

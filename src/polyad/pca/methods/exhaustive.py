@@ -20,7 +20,16 @@ _CLIMBS = 30
 
 @dataclass(frozen=True)
 class Exhaustive(Method):
-    """Score a net on which some point is near the best one, and climb from the best points."""
+    """Maximum likelihood for a tiny symmetric tensor: up to n = 7 at order 3.
+
+    It scores a net on which some point is near the best one, and climbs from the best points.
+
+    Examples
+    --------
+    >>> from polyad.pca import recover, spiked
+    >>> recover(spiked(4, 3, c=12, seed=0).tensor, Exhaustive(), seed=0).detected
+    True
+    """
 
     per_mode = False
     takes_start = False

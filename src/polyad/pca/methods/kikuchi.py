@@ -15,10 +15,22 @@ from polyad.pca.methods.method import Method, Task
 
 @dataclass(frozen=True)
 class Kikuchi(Method):
-    """The leading vector of the matrix on sets of `level` indices whose entry at S, U is T[S ^ U].
+    """The leading vector of the matrix on sets of indices whose entry at S, U is T[S ^ U].
 
-    The lowest level, and the default, is half the order. A level costs about n times the one
-    before. The method depends on the basis: it suits spikes whose entries are alike in size.
+    The method is Wein, El Alaoui and Moore's (2019), for even orders. It depends on the basis: it
+    suits spikes whose entries are alike in size.
+
+    Parameters
+    ----------
+    level
+        The size of the sets, up to 30. The lowest level, and the default, is half the order. Each
+        costs about n times the one before.
+
+    Examples
+    --------
+    >>> from polyad.pca import recover, spiked
+    >>> recover(spiked(12, 4, c=9, seed=0).tensor, Kikuchi(3), seed=0).detected
+    True
     """
 
     level: int | None = None

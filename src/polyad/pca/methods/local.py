@@ -30,7 +30,23 @@ def _iterate(
 
 @dataclass(frozen=True)
 class Power(Method):
-    """The tensor power method: x <- Y(x) + shift x, normalised. A shift tries both signs of T."""
+    """The tensor power method: x <- Y(x) + shift x, normalised.
+
+    Y(x) is T contracted with x in all modes but one, scaled so that noise gives it length 1.
+
+    Parameters
+    ----------
+    steps
+        The most steps. It stops sooner once the vector has settled.
+    shift
+        Steadies the climb. With a shift, both signs of T are tried.
+
+    Examples
+    --------
+    >>> from polyad.pca import recover, spiked
+    >>> recover(spiked(12, 3, c=6, seed=0).tensor, Power(shift=0.5), seed=0).detected
+    True
+    """
 
     steps: int = 100
     shift: float = 0.0
@@ -52,7 +68,23 @@ class Power(Method):
 class Langevin(Method):
     """Noisy ascent on the sphere, on both signs of T.
 
-    x <- x + rate (I - x x^T) Y(x) + sqrt(2 rate temperature / n) xi, normalised.
+    A step is x <- x + rate (I - x x^T) Y(x) + sqrt(2 rate temperature / n) xi, normalised, for
+    standard Gaussian xi and the Y of `Power`.
+
+    Parameters
+    ----------
+    steps
+        The most steps. It stops sooner once the vector has settled.
+    rate
+        The step's length. It is cut where a strong spike would make it overshoot.
+    temperature
+        Sets the size of the random kicks.
+
+    Examples
+    --------
+    >>> from polyad.pca import recover, spiked
+    >>> recover(spiked(12, 3, c=6, seed=0).tensor, Langevin(rate=0.5), seed=0).detected
+    True
     """
 
     steps: int = 100
@@ -82,16 +114,44 @@ class Langevin(Method):
 
 @dataclass(frozen=True)
 class Gradient(Langevin):
-    """Gradient ascent on the sphere: `Langevin` with no noise."""
+    """Gradient ascent on the sphere: `Langevin` with no noise.
+
+    Parameters
+    ----------
+    steps
+        The most steps. It stops sooner once the vector has settled.
+    rate
+        The step's length. It is cut where a strong spike would make it overshoot.
+    temperature
+        As for `Langevin`, but 0 by default.
+
+    Examples
+    --------
+    >>> from polyad.pca import recover, spiked
+    >>> recover(spiked(12, 3, c=6, seed=0).tensor, Gradient(rate=0.5), seed=0).detected
+    True
+    """
 
     temperature: float = 0.0
 
 
 @dataclass(frozen=True)
 class AMP(Method):
-    """Approximate message passing (Montanari and Richard, 2014). See `state_evolution`.
+    """Approximate message passing (Montanari and Richard, 2014), for a symmetric spike.
 
-    y <- Y(x) - o x', for the previous x' and o = (p - 1) <x, x'>^(p-2) / |y|; x = y / |y|.
+    A step is y <- Y(x) - o x' and x = y / |y|, for the previous x', the Y of `Power`, and o = (p -
+    1) <x, x'>^(p-2) / |y|. `state_evolution` predicts its overlaps.
+
+    Parameters
+    ----------
+    steps
+        The most steps. It stops sooner once the vector has settled.
+
+    Examples
+    --------
+    >>> from polyad.pca import recover, spiked
+    >>> recover(spiked(12, 3, c=6, seed=0).tensor, ["homotopy", AMP(20)], seed=0).detected
+    True
     """
 
     steps: int = 100

@@ -25,7 +25,16 @@ class Task:
 
 
 class Method(ABC):
-    #: Whether the method can look for a vector per mode, and whether it goes on from a start.
+    """A way to estimate the spike, to be given to `recover`.
+
+    Attributes
+    ----------
+    per_mode
+        Whether it can look for a vector per mode.
+    takes_start
+        Whether it goes on from a start.
+    """
+
     per_mode = True
     takes_start = True
 

@@ -46,12 +46,21 @@ class Summits(NamedTuple):
 
 @dataclass(frozen=True)
 class Search(Method):
-    """The default method. It stops once it has a spike that pure noise would not reach.
+    """The default method: many chains roam under a spectral guide, and the best climb.
+
+    It stops once it has a spike that pure noise would not reach. At order 2 it is the leading
+    eigenvector.
 
     Parameters
     ----------
     effort
         Multiplies the work that is spent before giving up.
+
+    Examples
+    --------
+    >>> from polyad.pca import recover, spiked
+    >>> recover(spiked(12, 3, c=6, seed=0).tensor, Search(effort=10), seed=0).detected
+    True
     """
 
     effort: float = 1.0

@@ -15,6 +15,19 @@ class SMPI(Method):
     """Many random starts of the power method at once, of which the best is finished exactly.
 
     Selective multiple power iteration, of Ouerfelli, Tamaazousti and Rivasseau (2021).
+
+    Parameters
+    ----------
+    chains
+        The number of starts, up to 10,000.
+    steps
+        The power steps that each takes.
+
+    Examples
+    --------
+    >>> from polyad.pca import recover, spiked
+    >>> recover(spiked(12, 3, c=6, seed=0).tensor, SMPI(chains=64), seed=0).detected
+    True
     """
 
     chains: int = 128

@@ -19,7 +19,21 @@ from polyad.pca.networks.wiring import Wiring
 
 @dataclass(frozen=True)
 class Spectral(Method):
-    """The leading vector of a network, or of a named one at the tensor's order."""
+    """The leading vector of a network's matrix, for a symmetric spike.
+
+    Parameters
+    ----------
+    network
+        A `Network`, or a name that `Network.named` knows, which is taken at the tensor's order.
+    centred
+        Whether to take M less its mean under pure noise.
+
+    Examples
+    --------
+    >>> from polyad.pca import recover, spiked
+    >>> recover(spiked(12, 3, c=6, seed=0).tensor, Spectral("hss"), seed=0).detected
+    True
+    """
 
     network: Network | str
     centred: bool = True
@@ -52,7 +66,16 @@ def _named(name: str, order: int) -> Wiring:
 
 @dataclass(frozen=True)
 class Unfolding(Method):
-    """The leading vector of the squarest unfolding; with a vector per mode, of each mode's."""
+    """The leading vector of the squarest unfolding (Montanari and Richard, 2014).
+
+    With a vector per mode, each comes from the unfolding whose rows are that mode.
+
+    Examples
+    --------
+    >>> from polyad.pca import recover, spiked
+    >>> recover(spiked(12, 3, c=6, seed=0).tensor, Unfolding(), seed=0).detected
+    True
+    """
 
     takes_start = False
 

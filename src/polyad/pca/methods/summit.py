@@ -20,7 +20,17 @@ _ROUNDING = 1e-13
 
 @dataclass(frozen=True)
 class Summit(Method):
-    """Climb to a local maximum: by Newton's method, or mode by mode if each has its own vector."""
+    """Climb to a local maximum of the score, to full precision, by Newton's method.
+
+    With a vector per mode, it begins with each mode's best vector in turn; and keeps to that, for
+    up to 500 sweeps, if one mode is far longer than the others.
+
+    Examples
+    --------
+    >>> from polyad.pca import recover, spiked
+    >>> recover(spiked(12, 3, c=6, seed=0).tensor, ["unfolding", Summit()], seed=0).detected
+    True
+    """
 
     def run(self, task: Task, start: Array | None) -> Array:
         return summit(task.observed, task.random_chains(1)[:, 0] if start is None else start)

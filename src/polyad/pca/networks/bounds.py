@@ -46,6 +46,25 @@ def chernoff_bound(n: int, failure: float = 0.01, noise: str = "symmetric") -> f
 
     Given the traces z of the slices, the matrix is a fixed part plus a Gaussian series, to which
     the matrix Chernoff bound applies (Tropp, 2012). Half of `failure` goes to the length of z.
+
+    Parameters
+    ----------
+    n
+        The size of each mode.
+    failure
+        The chance with which the bound may fail.
+    noise
+        ``"symmetric"``, or ``"independent"`` for noise that is not symmetrised.
+
+    Returns
+    -------
+    float
+        The bound on the spectral norm.
+
+    Examples
+    --------
+    >>> round(chernoff_bound(n=100, failure=0.01))
+    11960
     """
     from scipy.special import chdtri
 
@@ -61,6 +80,18 @@ def chernoff_bound(n: int, failure: float = 0.01, noise: str = "symmetric") -> f
 
 def power_iterations(gap: float, size: int) -> int:
     """The steps t with (1 + gap)^t >= size: the leading eigenvalue then outweighs all the others.
+
+    Parameters
+    ----------
+    gap
+        The leading eigenvalue over the next, less 1.
+    size
+        The matrix's number of rows.
+
+    Returns
+    -------
+    int
+        The least such t, and at least 1.
 
     Examples
     --------

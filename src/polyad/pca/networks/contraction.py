@@ -23,8 +23,15 @@ _Operands: TypeAlias = dict[int, Array]
 class Cost(NamedTuple):
     """What an estimate takes, besides the tensor itself.
 
-    `flops` forms the matrix or, if `matrix_free`, multiplies one vector by it; an eigenvector
-    takes some tens of products. `memory` is in bytes.
+    Attributes
+    ----------
+    flops
+        To form the matrix or, if `matrix_free`, to multiply one vector by it. An eigenvector takes
+        some tens of products.
+    memory
+        In bytes.
+    matrix_free
+        Whether the matrix is known by its products only.
     """
 
     flops: int

@@ -24,11 +24,24 @@ _INK, _FAINT = "#222222", "#999999"
 
 @dataclass(frozen=True, repr=False)
 class Drawing:
-    """An SVG picture. Notebooks show it inline."""
+    """An SVG picture. Notebooks show it inline.
+
+    Attributes
+    ----------
+    svg
+        The picture's text.
+    """
 
     svg: str
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the picture as an SVG file.
+
+        Parameters
+        ----------
+        path
+            Where to write. A file that is there is replaced.
+        """
         Path(path).write_text(self.svg, encoding="utf-8")
 
     def _repr_svg_(self) -> str:

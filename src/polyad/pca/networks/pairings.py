@@ -19,11 +19,18 @@ Pairs = tuple[tuple[int, int], ...]
 
 
 class Pairing(NamedTuple):
-    """Copies of the noise that are equal in pairs. Copy c of the b-th matrix is b * copies + c.
+    """Copies of the noise that are equal in pairs. It adds ways * n^free_labels to the moment.
 
-    There are `ways` to match their legs that leave `free_labels` wires to choose freely, which
-    adds ways * n^free_labels to the moment. `labels` shows one way: a label for each leg of
-    each copy.
+    Attributes
+    ----------
+    pairs
+        Of copies. Copy c of the b-th matrix has the number b * copies + c.
+    free_labels
+        The number of wires that are left to choose freely.
+    ways
+        The number of ways to match the pairs' legs that leave so many.
+    labels
+        One of those ways: a label for each leg of each copy.
     """
 
     pairs: Pairs

@@ -16,7 +16,17 @@ _HUGE = 10**9
 
 
 class Ranked(NamedTuple):
-    """A network, its threshold when centred, and the exponent of n in its `Cost.flops`."""
+    """One of `rank_networks`' results.
+
+    Attributes
+    ----------
+    network
+        The network.
+    threshold
+        Its threshold when centred.
+    cost
+        The exponent of n in its `Cost.flops`.
+    """
 
     network: Network
     threshold: Threshold
@@ -29,8 +39,24 @@ def rank_networks(
     """Every distinct network with up to so many copies and open legs, the best first.
 
     Networks are ranked by threshold, then by cost, then by size. Those that differ only in the
-    order of copies or legs, or by transposition, count as one. `copies` is 4 by default, or
-    fewer at a high order.
+    order of copies or legs, or by transposition, count as one.
+
+    Parameters
+    ----------
+    order
+        The tensor's order p.
+    copies
+        The most copies of T, which may have 20 legs in all. By default 4, or fewer at a high order.
+    open_legs
+        The most open legs, up to 6.
+    connected
+        Whether to leave out networks that fall into pieces.
+
+    Returns
+    -------
+    list of Ranked
+        Named tuples ``(network, threshold, cost)``: the threshold when centred, and the exponent of
+        n in the flops.
 
     Examples
     --------

@@ -22,12 +22,27 @@ class Threshold(Fraction):
 
     @classmethod
     def of(cls, exponent: Fraction, norms: Mapping[int, Fraction]) -> Self:
+        """A threshold with its evidence.
+
+        Parameters
+        ----------
+        exponent
+            The power of n.
+        norms
+            As the attribute; empty for an exponent that is extrapolated.
+
+        Returns
+        -------
+        Threshold
+            Equal to `exponent`.
+        """
         threshold = cls(exponent)
         threshold.proved, threshold.norms = bool(norms), dict(sorted(norms.items()))
         return threshold
 
     @property
     def status(self) -> str:
+        """`proved`, in words."""
         return "proved, up to logarithms" if self.proved else "extrapolated in k"
 
     def __reduce__(self) -> tuple[Any, ...]:
