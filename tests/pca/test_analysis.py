@@ -51,8 +51,7 @@ def test_minimum_cuts_agree_with_the_growth_of_moments(size, noise):
     for seed, centred in itertools.product(range(4), [False, True]):
         network = pca.Network(random_spec(np.random.default_rng(seed), *size))
         proved, extrapolated = (
-            network.threshold(k, centred=centred, noise=noise)
-            for k in (None, 3 if size[1] > 2 else 4)
+            network.threshold(k, centred=centred, noise=noise) for k in (None, 3)
         )
         assert proved == extrapolated, network
 

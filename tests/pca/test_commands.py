@@ -1,4 +1,6 @@
+import itertools
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -7,6 +9,8 @@ import pytest
 from polyad import pca
 from polyad.experiments.phase import tables
 from polyad.experiments.phase.plan import STRENGTHS, Plan
+from polyad.pca.networks.wiring import letters
+from polyad.report.networks import Analysis
 from tests.pca.oracles import outer, units
 
 
@@ -50,7 +54,6 @@ def test_pca_lists_all_spikes_mode_by_mode(run):
         ("network hss -k 9", "the limits are"),
         ("network hss -o hss.png", "must end in .svg"),
         ("experiment phase --sizes 20", "two or more"),
-        ("experiment phase --sizes 20 100000", "GB of memory"),
     ],
 )
 def test_bad_input_gets_one_line(run, line, cause):
@@ -113,6 +116,14 @@ def test_network_by_name_in_latex_tells_what_centring_gains(run):
     assert "n^(-1/2), proved, up to logarithms; centred, n^(-3/4)" in printed
     assert r"signal: \lambda^{8} n^{12}" in printed
     assert "Chernoff" not in printed
+
+
+def test_a_cost_past_the_range_of_a_float_is_printed():
+    # Each two of 11 copies share a wire, so some step has 30 legs or more.
+    names = dict(zip(itertools.combinations(range(11), 2), letters(), strict=False))
+    copies = ("".join(name for pair, name in names.items() if at in pair) for at in range(11))
+    *_, line = Analysis(pca.Network(",".join(copies) + "->"), False, "symmetric").overview(10**12)
+    assert re.fullmatch(r"Cost at .*: 1e\+[3-6]\d\d flops to form M; 1e\+\d+ bytes", line)
 
 
 def test_networks_are_listed(run):

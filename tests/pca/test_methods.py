@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from polyad import pca
+from polyad.engines.cpu.fibres import ByteFibres
 from polyad.kernels.vector import FEATURES
 from polyad.pca.methods.swarm import Swarm
 from polyad.pca.observed import Observed
@@ -124,6 +125,34 @@ def test_exhaustive_search_beats_random_points_and_the_default_equals_it(n, orde
         assert abs(pca.recover(tensor, seed=seed).score) == pytest.approx(best)
 
 
+@pytest.mark.parametrize("shape", [(30, 40, 50), (6, 7, 1, 8), (9, 12)], ids=str)
+def test_the_summit_of_noise_is_a_local_maximum_in_each_mode(shape):
+    random = np.random.default_rng(0)
+    for seed in range(4):
+        tensor = random.normal(size=shape)
+        spike = pca.recover(tensor, "summit", seed=seed)
+        for mode, vector in enumerate(spike.vectors):
+            others = [x for m, v in enumerate(spike.vectors) if m != mode for x in (v, [m])]
+            pull = np.einsum(tensor, range(len(shape)), *others, [mode])
+            np.testing.assert_allclose(pull, spike.score * vector, atol=1e-7)
+        nudged = [v + 1e-2 * random.normal(size=len(v)) for v in spike.vectors]
+        assert pca.recover(tensor, "summit", init=nudged).score == pytest.approx(spike.score)
+
+
+@pytest.mark.parametrize(
+    ("shape", "symmetric", "firsts", "size"),
+    [
+        ((3, 4), False, [0, 3], 6),
+        ((3, 4), False, [-1, 0], 9),
+        ((3, 4, 4), True, [0] * 3, 4),
+        ((1, 2**17 + 1), False, [0, 1], 2**18),
+    ],
+)
+def test_the_byte_kernel_is_given_no_index_outside_its_vectors(shape, symmetric, firsts, size):
+    with pytest.raises(ValueError, match=r"do not lie in|cannot be kept"):
+        ByteFibres(np.ones(shape), symmetric, firsts, size, 1.0)
+
+
 SHAPES = [(37,) * 3, (10,) * 4, (5,) * 5, (9, 50, 3), (4, 1, 30, 7), (130,) * 3, (6, 9)]
 
 
@@ -161,12 +190,16 @@ from polyad.pca import spiked
 from polyad.pca.methods.swarm import Swarm
 from polyad.pca.observed import Observed
 random = np.random.default_rng(0)
-for array in spiked(21, 3, c=1, seed=0).tensor, random.normal(size=(3, 5, 9, 6)):
+cubes = [spiked(*size, c=1, seed=0).tensor for size in [(21, 3), (1, 3), (2, 3), (2, 12), (3, 7)]]
+shapes = [(3, 5, 9, 6), (1, 1, 2), (1, 70, 1), (2, 1, 2, 1, 3), (17, 2, 33)]
+for array in *cubes, *(random.normal(size=shape) for shape in shapes):
     observed = Observed.of(array)
     chains = observed.normalised(observed.gaussian(random, 32))
     print(np.abs(Swarm(observed, 1).pull(np.float32(chains)) - observed.pull(chains)).mean())
 """
     processor = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": features}
     errors = run_python(script, NUMBA_BOUNDSCHECK="1", **processor).split()
-    assert len(errors) == 2
-    assert max(map(float, errors)) < 0.004
+    assert len(errors) == 10
+    assert max(float(errors[0]), float(errors[5])) < 0.004
+    # Fewer entries average less of the rounding away.
+    assert max(map(float, errors)) < 0.03

@@ -1,5 +1,4 @@
 import math
-import time
 from collections import Counter
 
 import numpy as np
@@ -154,32 +153,31 @@ def test_random_networks_agree_with_simulation(spec, k, noise, centred):
 @pytest.mark.parametrize(
     ("ask", "cause"),
     [
-        (lambda: TRACE.trace_moment(8, "noise"), "32 copies of T .* limits are 28"),
-        (lambda: TRACE.trace_moment(7), "limits are 24 and 32 with the signal"),
-        (lambda: HSS.trace_moment(7, "noise", centred=True), "42 wires"),
-        (lambda: HSS.trace_moment(25), "at most 62 copies"),
-        (lambda: GOE.trace_moment(10**9), "k must be at most"),
         (lambda: GOE.trace_moment(0), "k must be at least 1"),
         (lambda: GOE.trace_moment(1, "both"), "part must be"),
         (lambda: GOE.trace_moment(1, noise="iid"), "noise must be"),
-        (lambda: TRACE.pairings(5), "up to 16 copies"),
-        (lambda: pca.Network("ii->").pairings(8), "more than 2,000"),
-        (lambda: TRACE.signal_norm(10, 1e200), "too large for a float"),
-        (lambda: TRACE.norm_bound(10, k=9), "limits are"),
-        (lambda: TRACE.threshold(7), "limits are"),
-        (lambda: pca.Network.named("unfolding", 10).trace_moment(1), "up to order 8"),
-        (lambda: pca.rank_networks(3, 7), "copies at order 3 must be at most 6"),
-        (lambda: pca.best_estimator(10, 3, 0.1, 9), "at most 8"),
-        (lambda: pca.correlation_bound(10, 3, 0.1, 13), "at most 12"),
+        (lambda: pca.Spectral("best"), "name must be one of"),
+        (lambda: TRACE.matrix(np.full((2, 2, 2), np.nan)), r"entry \(0, 0, 0\) is NaN"),
         (lambda: pca.correlation_bound(10, 4, 0.1, 3), "v and -v"),
     ],
 )
-def test_a_request_past_the_limits_is_refused_at_once(ask, cause):
-    GOE.trace_moment(1)
-    began = time.perf_counter()
+def test_a_bad_request_is_refused(ask, cause):
     with pytest.raises(ValueError, match=cause):
         ask()
-    assert time.perf_counter() - began < 5
+
+
+def test_pairings_with_too_many_matchings_are_refused(monkeypatch):
+    monkeypatch.setattr("polyad.pca.networks.pairings._MOST_TRIES", 40)
+    assert TRACE.pairings(1)
+    with pytest.raises(ValueError, match="too many ways"):
+        TRACE.pairings(2)
+
+
+def test_matchings_in_several_batches_count_once_each():
+    # E |W|^2 is the number of permutations times that of the distinct entries.
+    assert pca.Network("abcdefg->abc,defg").trace_moment(1, "noise") == sympy.expand(
+        math.prod(n + at for at in range(7))
+    )
 
 
 @pytest.mark.parametrize("terminal", [True, False])

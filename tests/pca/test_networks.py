@@ -110,3 +110,10 @@ def test_spaces_and_other_alphabets():
     tensor = pca.spiked(5, c=1, seed=0).tensor
     greek = pca.Network("\u03b1\u03b2l,kkl\u2192\u03b1,\u03b2")
     np.testing.assert_allclose(greek.matrix(tensor), tensor @ np.einsum("kkl", tensor))
+
+
+def test_a_mean_with_many_open_legs():
+    # At n = 1 the matrix is W^6, whose mean is 15 times the cube of W's variance.
+    network = pca.Network("abcm,mden,nfgo,ohip,pjkq,qlrr->abcdef,ghijkl")
+    assert network.mean(1, "independent").item() == 15
+    assert pca.Network("abm,mcn,ndo,oep,pfq,qgh->abcd,efgh").mean(1).item() == 15 * 6**3

@@ -86,7 +86,7 @@ def _save(svg: str, path: Path) -> None:
 
 
 def _network(spec: str, order: int | None) -> "polyad.pca.Network":
-    if "," not in spec and ">" not in spec and not spec.endswith("-"):
+    if not set(spec) & set(",>\N{RIGHTWARDS ARROW}") and not spec.endswith("-"):
         return polyad.pca.Network.named(
             spec.lower().replace("_", "-"), 3 if order is None else order
         )

@@ -47,7 +47,7 @@ def methods_of(recipe: Recipe) -> list[Method]:
 
 
 def _by_name(name: str) -> Method:
-    if "->" in name:
+    if "->" in name or "\N{RIGHTWARDS ARROW}" in name:
         return Spectral(Network(name))
     method = METHODS.get(name.lower().replace("_", "-"))
     if method is None:

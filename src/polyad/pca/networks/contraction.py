@@ -14,8 +14,8 @@ from polyad.pca.networks.wiring import Wiring
 # Forming a matrix runs at the speed of matrix products, and serves for all of a solver's steps.
 _PRODUCTS_WORTH = 2000
 _SMALL_ENTRIES = 2**18
-# With more ends of wires, the search for the very best order can take minutes.
-_ENDS_FOR_BEST_ORDER = 64
+# With more ends of wires, or at n = 1 where all orders tie, seeking the best can take minutes.
+_ENDS_FOR_BEST_ORDER = 84
 
 _Operands: TypeAlias = dict[int, Array]
 
@@ -72,11 +72,12 @@ class Plan:
             (_places(each, each), _places(kept, each)) if each != kept else ()
             for each, kept in zip(legs, untraced, strict=True)
         ]
+        is_worth_searching = n > 1 and sum(map(len, untraced)) <= _ENDS_FOR_BEST_ORDER
         path, facts = opt_einsum.contract_path(
             f"{','.join(untraced)}->{output}",
             *((n,) * len(each) for each in untraced),
             shapes=True,
-            optimize="auto-hq" if sum(map(len, untraced)) <= _ENDS_FOR_BEST_ORDER else "auto",
+            optimize="auto-hq" if is_worth_searching else "auto",
         )
         self._steps, last = _steps(untraced, path, n)
         self._output = _places(output, last)

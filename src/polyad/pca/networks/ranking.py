@@ -11,6 +11,8 @@ from polyad.progress import counting
 
 _MOST_ENDS = 20
 _MOST_OPEN_LEGS = 6
+# Pieces combine into thousands of networks, which only order 2 could take further.
+_MOST_COPIES_IN_PIECES = 7
 # So large that a cost's leading power hides its constant.
 _HUGE = 10**9
 
@@ -50,7 +52,7 @@ def rank_networks(
     open_legs
         The most open legs, up to 6.
     connected
-        Whether to leave out networks that fall into pieces.
+        Whether to leave out networks that fall into pieces. Those may have up to 7 copies.
 
     Returns
     -------
@@ -67,7 +69,7 @@ def rank_networks(
     from polyad.pca.networks.catalogue import distinct_wirings
 
     order, connected = checked_order(order), checks.flag("connected", connected)
-    most = _MOST_ENDS // order
+    most = _MOST_ENDS // order if connected else min(_MOST_ENDS // order, _MOST_COPIES_IN_PIECES)
     copies = min(4, most) if copies is None else copies
     checks.whole_number(f"copies at order {order}", copies, 1, most)
     open_legs = checks.whole_number("open_legs", open_legs, 1, _MOST_OPEN_LEGS)
