@@ -40,7 +40,7 @@ def symmetrised(tensor: NDArray[Any], overwrite: bool = False) -> Array:
     spare = None
     for axis in range(1, tensor.ndim):
         total = np.empty(tensor.shape) if spare is None else spare
-        for rows in slab_rows(tensor.shape):
+        for rows in slab_rows(tensor.shape, _CACHED_ENTRIES):
             part = total[rows]
             np.add(tensor[rows], tensor.swapaxes(0, axis)[rows], out=part, dtype=np.float64)
             for earlier in range(1, axis):
