@@ -55,8 +55,8 @@ def low_degree_norm(n: int, order: int, lam: Strength, degree: int) -> Strength:
     is_exact = isinstance(lam, Fraction)
     degree = checks.whole_number("degree", degree, 0, _HIGHEST_DEGREE[is_exact])
     signal = exact_strength(lam) ** 2 * n**order / math.factorial(order)
-    steps = list(_steps(n, order, degree))
-    return _exactly(signal, steps) if is_exact else _rounded(signal, steps)
+    steps = _steps(n, order, degree)
+    return _exactly(signal, list(steps)) if is_exact else _rounded(signal, steps)
 
 
 def _steps(n: int, order: int, degree: int) -> Iterator[_Step]:
@@ -84,7 +84,7 @@ def _exactly(signal: Fraction, steps: list[_Step]) -> Fraction:
     return Fraction(numerator + denominator, denominator)
 
 
-def _rounded(signal: Fraction, steps: list[_Step]) -> float:
+def _rounded(signal: Fraction, steps: Iterator[_Step]) -> float:
     # Terms may fall below a float's range and rise again.
     with decimal.localcontext(prec=30, Emax=decimal.MAX_EMAX, Emin=decimal.MIN_EMIN):
         ratio = Decimal(signal.numerator) / signal.denominator
