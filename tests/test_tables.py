@@ -58,11 +58,12 @@ def read(tmp_path):
         'n,note,what,who\n1,"two\nlines, ""quoted""",x,ann\n2,,y,"bob"\n3000,,x,ann\n',
     ],
 )
-def test_spellings_of_one_table(read, text, request):
+def test_spellings_of_one_table(read, text, monkeypatch):
     assert labelled_cells(read(text)) == CELLS
     if '"' in text or "\r" in text:
-        request.getfixturevalue("large")
-        assert labelled_cells(read(text)) == CELLS
+        for limit in "direct.LARGEST_CSV", "arrow.MOST_BYTES":
+            monkeypatch.setattr(f"polyad.io.tables.{limit}", -1)
+            assert labelled_cells(read(text)) == CELLS
 
 
 @pytest.mark.parametrize("name", ["T.CSV", "a [1]'s*.txt", "日本.tsv", "t.csv.gz", "~$t.csv"])

@@ -6,7 +6,7 @@ import re
 import tempfile
 from pathlib import Path
 
-from benchmarks.features import commands, files, fits, results, tensors
+from benchmarks.features import commands, files, fits, results, spikes, tensors
 from benchmarks.features.costs import cost
 from benchmarks.features.feature import SIZES
 from benchmarks.measuring import Table
@@ -31,7 +31,7 @@ def features(options):
         ),
     )
     listed = [
-        each for group in (tensors, files, fits, results, commands) for each in group.FEATURES
+        each for group in (tensors, files, fits, results, spikes, commands) for each in group.FEATURES
     ]
     with tempfile.TemporaryDirectory() as folder:
         for feature in listed:

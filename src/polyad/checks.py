@@ -4,6 +4,7 @@ import numbers
 import re
 import secrets
 from collections.abc import Collection
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -20,17 +21,24 @@ def whole_number(name: str, value: object, minimum: int, maximum: int | None = N
         raise TypeError(f"{name} must be a whole number, not {value!r}")
     number = int(value)
     if number < minimum:
-        raise ValueError(f"{name} must be at least {minimum}, not {number}")
+        raise ValueError(f"{name} must be at least {minimum}, not {_brief(number)}")
     if maximum is not None and number > maximum:
-        raise ValueError(f"{name} must be at most {maximum:,}, not {number:,}")
+        raise ValueError(f"{name} must be at most {maximum:,}, not {_brief(number)}")
     return number
+
+
+def _brief(number: int) -> str:
+    return f"{number:,}" if abs(number) < 10**30 else f"{Decimal(number):.2g}"
 
 
 def real_number(name: str, value: object, interval: str = "[0, inf)") -> float:
     """Return `value` as a float, if it lies in an interval written like ``"(0, 1]"``."""
     if isinstance(value, bool) or not isinstance(value, (float, int, numbers.Real)):
         raise TypeError(f"{name} must be a number, not {value!r}")
-    number = float(value)
+    try:
+        number = float(value)
+    except OverflowError:
+        raise ValueError(f"{name} is too large for a 64-bit number") from None
     low, high = map(float, interval[1:-1].split(","))
     above = number >= low if interval[0] == "[" else number > low
     below = number <= high if interval[-1] == "]" else number < high

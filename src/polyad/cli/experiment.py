@@ -61,7 +61,7 @@ def hybrid(
     }
     given = {name: count for name, count in counts.items() if count is not None}
     plan = replace(PRESETS[preset], seed=seed, **given)
-    cluster = Cluster(workers=checks.available_cores()) if cluster == HERE else cluster
+    cluster = Cluster(workers=checks.threads(None)) if cluster == HERE else cluster
     with cluster.opened() as executor, counting() as count:
         records = run_experiment(plan, folder, executor, partial(count, "trials"))
     _publish(folder, tables.report(plan, records), "match.png", plots.match_figure(plan, records))

@@ -20,7 +20,7 @@ def opened(name: str) -> Iterator[tuple[duckdb.DuckDBPyConnection, Path]]:
     """The database, and a folder for scratch files. Its errors are laid to the table `name`."""
     with tempfile.TemporaryDirectory(prefix="polyad-") as scratch:
         settings: dict[str, Any] = {"autoinstall_known_extensions": False}
-        settings |= {"temp_directory": scratch, "threads": checks.available_cores()}
+        settings |= {"temp_directory": scratch, "threads": checks.threads(None)}
         try:
             with duckdb.connect(config=settings) as database:
                 database.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
