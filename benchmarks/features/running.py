@@ -31,7 +31,9 @@ def features(options):
         ),
     )
     listed = [
-        each for group in (tensors, files, fits, results, spikes, commands) for each in group.FEATURES
+        each
+        for group in (tensors, files, fits, results, spikes, commands)
+        for each in group.FEATURES
     ]
     with tempfile.TemporaryDirectory() as folder:
         for feature in listed:
@@ -65,7 +67,7 @@ def _report(table, feature, own, ratios):
         f"`{feature.name}`",
         _numbers(1000 * each.seconds for each in own),
         _numbers(round(each.memory / 1e6) for each in own[-2:]),
-        _numbers(growths) + f" (order {feature.order:g})" * (feature.order > 1),
+        _numbers(growths) + f" (order {feature.order:.3g})" * (feature.order > 1),
         feature.peer or "",
         _numbers(ratios),
         met=is_met if growths or ratios else None,

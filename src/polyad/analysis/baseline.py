@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polyad.analysis.folding import places_in
-from polyad.analysis.tails import Reals
 from polyad.tensor import Mode
+from polyad.tensor.arrays import Doubles
 from polyad.tensor.mode import STEPS
 
 Times = NDArray[np.int64]
@@ -31,7 +31,7 @@ def times_of(old: Mode, new: Mode) -> tuple[Times, Times]:
     return np.arange(len(old)), np.where(places < 0, len(old) + np.arange(len(new)), places)
 
 
-def baselines(unit: str, times: Times, totals: Reals, wanted: Times) -> Reals:
+def baselines(unit: str, times: Times, totals: Doubles, wanted: Times) -> Doubles:
     """At each wanted time, the median of the nearest other totals in the same phase of a cycle."""
     period = next((p for p in _PERIODS.get(unit, ()) if len(times) >= _RECURRENCES * p), 1)
     medians = np.empty(len(wanted))

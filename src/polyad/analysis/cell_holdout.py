@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from polyad.analysis.smoothing import smoothed
 from polyad.engines import Problem
 from polyad.tensor import DenseTensor, Model, Observations, SparseTensor
-from polyad.tensor.observations import Doubles
+from polyad.tensor.arrays import Doubles
 
 _MOST_HELD = 1_000_000
 # A sparse tensor's zeros are held out too, if they are no more than this many, or this many

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polyad import checks
-from polyad.analysis.tails import Reals
 from polyad.tensor import Mode, Model, SparseTensor
+from polyad.tensor.arrays import Doubles
 
 # A count over this many times its rate, plus this many, is a burst.
 _BURST = 3.0, 10.0
@@ -67,7 +67,7 @@ def aligned(model: Model, new: SparseTensor, free: int | None) -> Aligned:
     return Aligned(known, coords < 0)
 
 
-def without_bursts(counts: Reals, rates: Reals) -> Reals:
+def without_bursts(counts: Doubles, rates: Doubles) -> Doubles:
     """Left whole, a burst would raise the rates around it, and make their cells look short."""
     return np.minimum(counts, _BURST[0] * rates + _BURST[1])
 

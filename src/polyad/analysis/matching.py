@@ -6,8 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polyad.tensor import Model, columns
-from polyad.tensor.model import unit_columns
-from polyad.tensor.observations import Doubles
+from polyad.tensor.arrays import Doubles
+from polyad.tensor.columns import unit_columns
 
 
 class Matching(NamedTuple):

@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 
 from polyad.analysis.baseline import baselines, times_of
 from polyad.analysis.folding import folded_in, without_bursts
-from polyad.analysis.tails import Reals, Tail, surprise
+from polyad.analysis.tails import Tail, surprise
 from polyad.tensor import Mode, Model, SparseTensor
-from polyad.tensor.cells import Cells, empty_cells_above
+from polyad.tensor.arrays import Cells, Doubles
+from polyad.tensor.cells import empty_cells_above
 
 # An empty cell is scored if it expects this many events.
 _LEAST_MISSED = 1
@@ -32,9 +33,9 @@ class Scored(NamedTuple):
     """Cells, or slices as one column of indices."""
 
     cells: Cells
-    observed: Reals
-    expected: Reals
-    log_p: Reals
+    observed: Doubles
+    expected: Doubles
+    log_p: Doubles
 
 
 class Calibration(NamedTuple):
@@ -47,7 +48,12 @@ class Calibration(NamedTuple):
 
     @classmethod
     def of(
-        cls, model: Model, held: SparseTensor, free: int | None, observed: Reals, expected: Reals
+        cls,
+        model: Model,
+        held: SparseTensor,
+        free: int | None,
+        observed: Doubles,
+        expected: Doubles,
     ) -> Self:
         """The counts are those of the `listed` cells of `held`, or of a sample of them."""
         surprises, is_more = surprise(observed, expected), observed > expected
@@ -76,7 +82,7 @@ def adapt(model: Model, new: SparseTensor, free: int | None) -> Model:
     return Model(model.shares * total, model.factors, model.modes)
 
 
-def steady_total(model: Model, fullest: Cells, counts: Reals, total: float) -> float:
+def steady_total(model: Model, fullest: Cells, counts: Doubles, total: float) -> float:
     """The events, less the bursts among the fullest cells."""
     shares, rest = model.values_at(fullest) / model.weights.sum(), total - counts.sum()
     for _ in range(_RESCALINGS):
@@ -101,13 +107,13 @@ def score_cells(adapted: Model, new: SparseTensor, calibration: Calibration) -> 
     return Scored(cells, observed, expected, np.minimum(log_p + math.log(2), 0))
 
 
-def score_slices(model: Model, axis: int, observed: Reals, calibration: Calibration) -> Scored:
+def score_slices(model: Model, axis: int, observed: Doubles, calibration: Calibration) -> Scored:
     expected = _slice_volumes(model, axis, observed)
     log_p = calibration.slices[axis].log_chances(surprise(observed, expected))
     return Scored(_indices(np.arange(len(observed))), observed, expected, log_p)
 
 
-def _slice_volumes(model: Model, axis: int, observed: Reals) -> Reals:
+def _slice_volumes(model: Model, axis: int, observed: Doubles) -> Doubles:
     """The fitted totals, scaled as the median slice's is. Folding in would absorb an outage."""
     fitted = _marginal(model, axis)
     rows = np.flatnonzero((observed > 0) & (fitted > 0))
@@ -117,7 +123,7 @@ def _slice_volumes(model: Model, axis: int, observed: Reals) -> Reals:
     return fitted * float(np.quantile(ratios, 0.5, weights=fitted[rows], method="inverted_cdf"))
 
 
-def score_timeline(model: Model, axis: int, mode: Mode, observed: Reals) -> Scored:
+def score_timeline(model: Model, axis: int, mode: Mode, observed: Doubles) -> Scored:
     """Only fitted slices give baselines and calibrate, so that a long outage cannot hide itself."""
     old, totals = model.modes[axis], _marginal(model, axis)
     times, new_times = times_of(old, mode)
@@ -135,14 +141,14 @@ def score_timeline(model: Model, axis: int, mode: Mode, observed: Reals) -> Scor
     return Scored(_indices(rows), observed[rows], expected, log_p)
 
 
-def _classes(expected: Reals) -> NDArray[np.int8]:
+def _classes(expected: Doubles) -> NDArray[np.int8]:
     classes = np.zeros(len(expected), np.int8)
     for edge in CLASS_EDGES:
         classes += expected > edge
     return classes
 
 
-def listed(model: Model, new: SparseTensor) -> tuple[Cells, Reals, Reals]:
+def listed(model: Model, new: SparseTensor) -> tuple[Cells, Doubles, Doubles]:
     # At most total / least cells can expect `least`. Huge counts, such as bytes, need that bound.
     least = max(_LEAST_MISSED, model.weights.sum() / (_MISSED_PER_CELL * new.nnz + _SPARE_MISSED))
     missed = empty_cells_above(model, new.coords, least)
@@ -150,7 +156,7 @@ def listed(model: Model, new: SparseTensor) -> tuple[Cells, Reals, Reals]:
     return cells, np.concatenate([new.values, np.zeros(len(missed))]), model.values_at(cells)
 
 
-def _marginal(model: Model, axis: int) -> Reals:
+def _marginal(model: Model, axis: int) -> Doubles:
     return model.factors[axis] @ model.weights
 
 

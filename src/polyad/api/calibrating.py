@@ -11,8 +11,8 @@ from polyad.analysis.smoothing import smoothed
 from polyad.api.refitting import event_size, refit
 from polyad.cp.tempering import EM
 from polyad.tensor import Model, SparseTensor
+from polyad.tensor.arrays import Cells
 from polyad.tensor.elsewhere import ShardedTensor
-from polyad.tensor.observations import Cells
 
 if TYPE_CHECKING:
     from polyad.engines.cluster.shards import Shards

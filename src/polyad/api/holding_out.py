@@ -10,13 +10,13 @@ from polyad.analysis.holdout import event_losses, mean_and_error, split_events
 from polyad.analysis.matching import match_components
 from polyad.analysis.recurrence import evidence, nearest
 from polyad.analysis.smoothing import smoothed
-from polyad.analysis.tails import Reals
 from polyad.api.refitting import event_size
 from polyad.api.running import objective_of
 from polyad.cp.factors import balanced
 from polyad.cp.reshaping import dropped
 from polyad.engines import Problem
 from polyad.tensor import Model, Observations, SparseTensor
+from polyad.tensor.arrays import Doubles
 
 
 class EventSplit(NamedTuple):
@@ -25,13 +25,13 @@ class EventSplit(NamedTuple):
     event: float
 
     @property
-    def counts(self) -> Reals:
+    def counts(self) -> Doubles:
         return self.held.values
 
-    def losses(self, model: Model) -> Reals:
+    def losses(self, model: Model) -> Doubles:
         return event_losses(smoothed(model, self.event), self.held)
 
-    def evidence(self, whole: Model, own: Model) -> Reals:
+    def evidence(self, whole: Model, own: Model) -> Doubles:
         """For each component of `whole`, how much the held-out data needs its partner in `own`."""
         partners = match_components(whole, own, weight_penalty=False).second
         pairs = zip(partners, partners[nearest(whole)], strict=True)
@@ -43,10 +43,10 @@ class CellSplit(NamedTuple):
     fold: Fold
 
     @property
-    def counts(self) -> Reals:
+    def counts(self) -> Doubles:
         return np.ones(len(self.fold.values))
 
-    def losses(self, model: Model) -> Reals:
+    def losses(self, model: Model) -> Doubles:
         model = for_new_cells(model, self.problem)
         losses = cell_losses(model, self.fold, self.problem)
         if self.fold.other:  # The zeros' part is shared out evenly.
@@ -54,7 +54,7 @@ class CellSplit(NamedTuple):
             losses += (min(whole, 1e100) - losses.sum()) / len(losses)
         return losses
 
-    def evidence(self, whole: Model, own: Model) -> Reals:
+    def evidence(self, whole: Model, own: Model) -> Doubles:
         problem, kept = replace(self.problem, fixed={}), self.losses(own)
         scores = []
         for partner in match_components(whole, own, weight_penalty=False).second:

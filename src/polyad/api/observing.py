@@ -11,9 +11,9 @@ from polyad import checks
 from polyad.io.foreign import foreign_array, foreign_tensor
 from polyad.losses import Loss, Poisson
 from polyad.tensor import DenseTensor, Mode, Observations, SparseTensor
+from polyad.tensor.arrays import Cells
 from polyad.tensor.dense import unmasked
 from polyad.tensor.mode import checked_coords, checked_shape
-from polyad.tensor.observations import Cells
 from polyad.tensor.sparse import NAN_HINT, sort_keys
 
 # Under the first share of nonzeros, an array is quicker as a list. Over the second, a list is

@@ -10,9 +10,9 @@ from polyad.api.observing import observe
 from polyad.engines import Problem
 from polyad.losses import Custom, Loss, Poisson, as_loss
 from polyad.tensor import Mode, Model, Observations
+from polyad.tensor.arrays import Doubles
 from polyad.tensor.elsewhere import ShardedTensor
 from polyad.tensor.mode import axis_of
-from polyad.tensor.observations import Doubles
 
 # Outside these sizes, squares and higher powers leave the range of 64-bit numbers.
 _SMALLEST, _LARGEST = 1e-60, 1e60

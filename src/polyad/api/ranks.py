@@ -10,7 +10,6 @@ import numpy as np
 from polyad import checks
 from polyad.analysis.holdout import mean_and_error
 from polyad.analysis.matching import match_score
-from polyad.analysis.tails import Reals
 from polyad.api.holding_out import CellSplit, EventSplit, events_of, two_splits
 from polyad.api.placement import Placement
 from polyad.api.problems import problem_of
@@ -19,6 +18,7 @@ from polyad.engines import Problem
 from polyad.executors import in_order
 from polyad.progress import counting
 from polyad.report.text import markdown_table
+from polyad.tensor.arrays import Doubles
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -184,7 +184,7 @@ def rank_for(
 
 def _held_out(
     job: tuple[list[EventSplit | CellSplit], int, Placement], rank: int
-) -> tuple[Reals, float]:
+) -> tuple[Doubles, float]:
     splits, seed, placement = job
     random = np.random.default_rng([seed, rank])
     models = [refit(split.problem, rank, random, placement) for split in splits]

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
+from polyad.api.describing import summary
 from polyad.report import page
 from polyad.tensor import SparseTensor
 
@@ -12,8 +13,7 @@ _ROWS = 6
 
 
 def _overview(fit: "Fit") -> dict[str, Any]:
-    summary = fit.describe().partition("\n\n")[0].split("\n")
-    return {"summary": summary, "components": page.components(fit.model, fit.style)}
+    return {"summary": summary(fit), "components": page.components(fit.model, fit.style)}
 
 
 def notebook_view(fit: "Fit") -> str:

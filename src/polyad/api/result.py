@@ -13,6 +13,7 @@ from polyad import checks
 from polyad.analysis.scoring import Calibration
 from polyad.analysis.smoothing import smoothed
 from polyad.api.calibrating import calibrate, completed, timeline_of
+from polyad.api.describing import description
 from polyad.api.ranks import RankSelection
 from polyad.api.terms import Terms
 from polyad.cp.driver import Run, Step
@@ -24,7 +25,6 @@ from polyad.io.foreign import foreign_tensor
 from polyad.io.model_file import write_runs
 from polyad.io.reading import read_like
 from polyad.report.style import Style, amount
-from polyad.report.text import component_lines, printable
 from polyad.tensor import DenseTensor, Model, SparseTensor
 from polyad.tensor.elsewhere import ShardedTensor
 from polyad.tensor.mode import axis_of
@@ -347,35 +347,7 @@ class Fit:
 
     def describe(self, top: int = 3) -> str:
         """The fit in plain words, with up to `top` labels for each mode of each component."""
-        checks.whole_number("top", top, 1)
-        model = self.model
-        axes = " x ".join(f"{len(mode):,} {mode.name}" for mode in model.modes)
-        heading = f"Rank {model.rank} model under the {self.loss} loss ({axes})"
-        if self.loss == "poisson":
-            total = amount(model.weights.sum())
-            heading = f"Rank {model.rank} Poisson model of {total} {self.unit} ({axes})"
-        state = "converged" if self.converged else f"not converged ({self.stop})"
-        kind = "search" if self.method == "default" else "start"
-        runs = f"1 {kind}"
-        if self.independent > 1:
-            plural = "searches" if kind == "search" else "starts"
-            runs = f"{self.agreed} of {self.independent} independent {plural} reached it"
-            runs += " (pooling them did)" if self.agreed == 0 else ""
-        runs += "; interrupted" if self.interrupted else ""
-        value = (
-            f"{self.objective:,.4f}" if 1 <= abs(self.objective) < 1e15 else f"{self.objective:.5g}"
-        )
-        value += f" (estimated, give or take {self.objective_error:.2g})" * (
-            self.objective_error > 0
-        )
-        summary = f"Objective {value}, {state}; {runs}; seed {self.seed}"
-        components = component_lines(model, self.style, top, self.empty_components)
-        notes = [
-            *self.reading.notes,
-            *self.terms.remarks(),
-            *([self.selection.verdict] if self.selection else []),
-        ]
-        return "\n".join([*map(printable, [heading, *notes]), summary, "", *components])
+        return description(self, checks.whole_number("top", top, 1))
 
     def __str__(self) -> str:
         return self.describe()

@@ -13,7 +13,8 @@ from polyad.analysis.folding import aligned, check_modes, places_in
 from polyad.analysis.scoring import Calibration, Scored
 from polyad.analysis.tails import false_discovery_rates
 from polyad.tensor import Mode, Model, SparseTensor
-from polyad.tensor.cells import Cells, likeliest_empty
+from polyad.tensor.arrays import Cells
+from polyad.tensor.cells import likeliest_empty
 
 _DIRECTIONS = "fewer", "equal", "more", "unseen label"
 

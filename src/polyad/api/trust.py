@@ -7,13 +7,13 @@ import pandas as pd
 
 from polyad.analysis.holdout import event_losses
 from polyad.analysis.recurrence import nearest, recurrence
-from polyad.analysis.tails import Reals
 from polyad.api.holding_out import events_of, two_splits
 from polyad.api.refitting import refit
 from polyad.cp.driver import Run
 from polyad.engines import Problem
 from polyad.progress import counting
 from polyad.tensor import Model, SparseTensor
+from polyad.tensor.arrays import Doubles
 
 _SEARCHES, _SPLITS = 2, 2
 _FIRM, _LOOSE = 0.85, 0.6
@@ -27,8 +27,8 @@ def component_trust(
     model, random = runs[0].model, np.random.default_rng([seed, 1])
     others = [run.model for run in runs[1:] if not run.pooled]
     halves = [half for _ in range(_SPLITS) for half in two_splits(problem, 2, random)]
-    resampled: list[Reals] = []
-    needed: list[Reals] = []
+    resampled: list[Doubles] = []
+    needed: list[Doubles] = []
     with counting() as count:
         while len(others) < _SEARCHES:
             count("further searches", len(others), _SEARCHES)
@@ -81,7 +81,7 @@ def slice_fit(model: Model, tensor: SparseTensor, axis: int) -> pd.DataFrame:
     shares = [tensor.marginal(each)[:, None] / totals.sum() for each in range(tensor.order)]
     exact = -np.log(tensor.values / totals.sum())
 
-    def divergence(candidate: Model) -> Reals:
+    def divergence(candidate: Model) -> Doubles:
         excess = np.bincount(
             rows, tensor.values * (event_losses(candidate, tensor) - exact), len(totals)
         )

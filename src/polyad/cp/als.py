@@ -13,7 +13,7 @@ from polyad.cp.scope import Scope
 from polyad.cp.stage import Context, Move, Moves, Outcome, Stage, Stop
 from polyad.engines import Engine, Factors, Iterate, Problem
 from polyad.engines.protocol import State
-from polyad.tensor.observations import Doubles
+from polyad.tensor.arrays import Doubles
 
 # A column that is clipped to nothing keeps this much of itself, so that it can come back.
 _REMNANT = 1e-8

@@ -4,7 +4,7 @@ import numpy as np
 
 from polyad.engines import Factors, Iterate, Problem
 from polyad.tensor import Model
-from polyad.tensor.model import unit_columns
+from polyad.tensor.columns import unit_columns
 
 
 def balanced(model: Model, problem: Problem) -> Factors:

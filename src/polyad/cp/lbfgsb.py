@@ -15,7 +15,7 @@ from polyad.cp.stage import Context, Move, Moves, Outcome, Stage, Stop
 from polyad.cp.starts import without_zeros
 from polyad.engines import Engine, Factors, Iterate
 from polyad.tensor import Model
-from polyad.tensor.observations import Doubles
+from polyad.tensor.arrays import Doubles
 
 _SUFFICIENT_DECREASE, _STEEP, _FURTHER, _TRIALS = 1e-4, 0.6, 3.0, 25
 # A step leaves this share of an entry: at the bound itself, a logarithm has no way back.

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from polyad.tensor.observations import Doubles
+from polyad.tensor.arrays import Doubles
 
 
 class Memory:

@@ -7,7 +7,7 @@ from polyad.cp.stage import Context
 from polyad.cp.starts import random_start, without_zeros
 from polyad.engines import Factors, Problem
 from polyad.tensor import Model
-from polyad.tensor.observations import Doubles
+from polyad.tensor.arrays import Doubles
 
 _NEW_SHARE = 0.05
 # Least squares only ranks the components to drop; the loss itself chooses among the first few.

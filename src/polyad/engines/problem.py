@@ -9,8 +9,8 @@ import numpy as np
 
 from polyad.losses import Gaussian, Loss, Poisson
 from polyad.tensor import Mode, Model, Observations, SparseTensor
-from polyad.tensor.model import unit_columns
-from polyad.tensor.observations import Doubles
+from polyad.tensor.arrays import Doubles
+from polyad.tensor.columns import unit_columns
 
 #: Where a loss needs a pass over every zero of a sparse tensor: the most cells for which
 #: each evaluation makes that pass, and the most for which any does.

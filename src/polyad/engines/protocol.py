@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from polyad.engines.problem import Problem
 from polyad.kernels.rules import RowRule
 from polyad.tensor import Mode, Model
-from polyad.tensor.observations import Doubles
+from polyad.tensor.arrays import Doubles
 
 #: A row for each index of each mode, one mode after another.
 Matrix: TypeAlias = NDArray[np.floating[Any]]

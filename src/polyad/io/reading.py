@@ -168,9 +168,7 @@ def _read_tensor(source: Any, index_base: int | None) -> SparseTensor:
     if ending(source) != ".npy":
         return read_tensor_text(source, index_base)
     with _naming(source):
-        array = mapped(source)
-        checks.fits_in_memory(f"finding the nonzeros of shape {array.shape}", array.size)
-        return SparseTensor.from_dense(array)
+        return SparseTensor.from_dense(mapped(source))
 
 
 @contextmanager

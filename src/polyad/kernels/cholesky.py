@@ -1,19 +1,9 @@
 """A symmetric, positive system in each lane. Matrices are lower triangles, row by row."""
 
 from polyad.kernels.compiling import inlined
-from polyad.kernels.memory import load, store
+from polyad.kernels.memory import get, put
 from polyad.kernels.packed import Reals
-from polyad.kernels.vector import LANES, Vector, maximum, square_root
-
-
-@inlined
-def get(vectors: Reals, place: int) -> Vector:
-    return load(vectors, place * LANES, LANES)
-
-
-@inlined
-def put(vectors: Reals, place: int, vector: Vector) -> None:
-    store(vectors, place * LANES, vector)
+from polyad.kernels.vector import maximum, square_root
 
 
 @inlined

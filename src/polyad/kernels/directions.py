@@ -7,9 +7,9 @@ Only the `live` components are touched, and the Hessian is indexed by their plac
 
 from collections.abc import Callable
 
-from polyad.kernels.cholesky import entry, factorise, get, put, substitute
+from polyad.kernels.cholesky import entry, factorise, substitute
 from polyad.kernels.compiling import inlined
-from polyad.kernels.memory import load, store
+from polyad.kernels.memory import get, load, put, store
 from polyad.kernels.packed import Reals
 from polyad.kernels.rules import DampedNewton, QuasiNewton
 from polyad.kernels.shuffles import folded_product

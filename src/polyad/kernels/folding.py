@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
-from polyad.kernels.cholesky import get, put
 from polyad.kernels.compiling import inlined, kernel
-from polyad.kernels.memory import gather_rows, load_some, store
-from polyad.kernels.packed import Doubles, Indices, Integers, Reals
+from polyad.kernels.memory import gather_rows, get, load_some, put, store
+from polyad.kernels.packed import Indices, Integers, Reals
 from polyad.kernels.shuffles import CHUNK, by_columns, total
 from polyad.kernels.vector import LANES, full, maximum, minimum
+from polyad.tensor.arrays import Doubles
 
 _BLOCK = LANES * CHUNK
 _MOST_PASSES = 200

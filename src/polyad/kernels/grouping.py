@@ -10,8 +10,9 @@ from typing import NamedTuple
 from polyad.kernels.compiling import inlined, kernel
 from polyad.kernels.functions import quick_logarithm
 from polyad.kernels.memory import load, store
-from polyad.kernels.packed import Doubles, Reals
+from polyad.kernels.packed import Reals
 from polyad.kernels.vector import LANES, Vector, absolute, full, maximum, where, widened
+from polyad.tensor.arrays import Doubles
 
 _MOST_ROUNDS = 8
 

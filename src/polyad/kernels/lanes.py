@@ -17,9 +17,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from polyad.kernels.compiling import kernel
-from polyad.kernels.packed import Doubles, Indices, Integers, Reals, aligned_zeros, first_rows
+from polyad.kernels.packed import Indices, Integers, Reals, aligned_zeros, first_rows
 from polyad.kernels.vector import LANES
 from polyad.tensor import SparseTensor
+from polyad.tensor.arrays import Doubles
 
 # A row spreads further once it needs more steps than this, so that a group stays in the L1 cache.
 _GROUP_STEPS = 32

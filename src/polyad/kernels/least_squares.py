@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polyad.kernels.cholesky import entry, factorise, get, put, substitute
+from polyad.kernels.cholesky import entry, factorise, substitute
 from polyad.kernels.compiling import inlined, kernel
-from polyad.kernels.memory import load_some, store_some
-from polyad.kernels.packed import Doubles, aligned_empty
+from polyad.kernels.memory import get, load_some, put, store_some
+from polyad.kernels.packed import aligned_empty
 from polyad.kernels.shuffles import total
 from polyad.kernels.vector import LANES, Vector, full, maximum, square_root, where
+from polyad.tensor.arrays import Doubles
 
 # Added to a unit diagonal, so that a singular system gets its smallest solution.
 _SHRINKAGE = 1e-12

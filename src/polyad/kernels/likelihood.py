@@ -8,10 +8,11 @@ import numpy as np
 from polyad.kernels.compiling import inlined, kernel
 from polyad.kernels.functions import logarithm
 from polyad.kernels.memory import gather_rows, load
-from polyad.kernels.packed import Doubles, Indices, Packed
+from polyad.kernels.packed import Indices, Packed
 from polyad.kernels.shuffles import CHUNK, repeated, row_sums, total
 from polyad.kernels.threads import Seat, share, wait_for_team
 from polyad.kernels.vector import LANES, Vector, full, where, widened
+from polyad.tensor.arrays import Doubles
 
 #: Nonzeros are summed in this many parts whatever the team, so that any team gives the same bits.
 PARTS = 64

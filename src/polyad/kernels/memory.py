@@ -6,8 +6,9 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils, config
 
+from polyad.kernels.compiling import inlined
 from polyad.kernels.shuffles import CHUNK, join, split
-from polyad.kernels.vector import LANES, Lowering, VectorType, call, operation, shuffle
+from polyad.kernels.vector import LANES, Lowering, Vector, VectorType, call, operation, shuffle
 
 _INT = ir.IntType(64)
 
@@ -53,6 +54,17 @@ def store(array: Any, at: Any, vector: Any) -> tuple[Any, Lowering]:
         Memory(context, builder, array, data).store(offset, value)
 
     return types.none, emit
+
+
+@inlined
+def get(vectors: Any, place: int) -> Vector:
+    """Of an array of whole vectors."""
+    return load(vectors, place * LANES, LANES)
+
+
+@inlined
+def put(vectors: Any, place: int, vector: Vector) -> None:
+    store(vectors, place * LANES, vector)
 
 
 def _masked(memory: Memory, at: Any, count: Any, size: int) -> tuple[str, list[Any]]:

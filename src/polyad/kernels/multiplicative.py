@@ -2,12 +2,13 @@
 
 from polyad.kernels.compiling import inlined
 from polyad.kernels.memory import load, store
-from polyad.kernels.packed import Doubles, Packed
+from polyad.kernels.packed import Packed
 from polyad.kernels.ratios import compute_ratios
 from polyad.kernels.rules import Multiplicative
 from polyad.kernels.threads import Seat
 from polyad.kernels.tiles import Turn, Workspace
 from polyad.kernels.vector import LANES, Vector, from_bits, full, to_bits, where
+from polyad.tensor.arrays import Doubles
 
 
 @inlined

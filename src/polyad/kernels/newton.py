@@ -8,7 +8,6 @@ from polyad.kernels.compiling import by_first_argument, inlined
 from polyad.kernels.directions import damped_direction, quasi_direction
 from polyad.kernels.functions import quick_log_one_plus
 from polyad.kernels.memory import load, store
-from polyad.kernels.packed import Doubles
 from polyad.kernels.ratios import compute_ratios
 from polyad.kernels.rules import DampedNewton, QuasiNewton
 from polyad.kernels.shuffles import folded
@@ -22,6 +21,7 @@ from polyad.kernels.tiles import (
     tile_product,
 )
 from polyad.kernels.vector import LANES, Vector, from_bits, full, maximum, minimum, to_bits, where
+from polyad.tensor.arrays import Doubles
 
 _HALVINGS = 10
 _SUFFICIENT_DECREASE = 1e-4

@@ -9,9 +9,9 @@ from numpy.typing import DTypeLike, NDArray
 
 from polyad.kernels.shuffles import CHUNK
 from polyad.tensor import Mode, Model
+from polyad.tensor.arrays import Doubles
 
 Reals: TypeAlias = NDArray[np.floating[Any]]
-Doubles: TypeAlias = NDArray[np.float64]
 Integers: TypeAlias = NDArray[np.int64]
 Indices: TypeAlias = NDArray[np.int32]
 

@@ -7,12 +7,13 @@ two sums, each of the same function of a pair: over the counts' rows, and over t
 from polyad.kernels.compiling import inlined, kernel
 from polyad.kernels.functions import quick_logarithm
 from polyad.kernels.memory import load, store
-from polyad.kernels.packed import Doubles, Reals
+from polyad.kernels.packed import Reals
 from polyad.kernels.shuffles import total
 from polyad.kernels.streams import Streams, batches_of
 from polyad.kernels.tempered import Tables, rates_at
 from polyad.kernels.threads import Seat, enter, leave, share, wait_for_team
 from polyad.kernels.vector import LANES, lowest_bit, to_bits, widened
+from polyad.tensor.arrays import Doubles
 
 # A component with less than this share of a row or an event adds next to nothing.
 NEGLIGIBLE = 2e-3

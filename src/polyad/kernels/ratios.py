@@ -6,7 +6,6 @@ gradient, and makes a multiplicative update an EM step.
 
 from polyad.kernels.compiling import inlined
 from polyad.kernels.memory import load, store
-from polyad.kernels.packed import Doubles
 from polyad.kernels.shuffles import folded_product, total
 from polyad.kernels.threads import Seat, share, wait_for_team
 from polyad.kernels.tiles import (
@@ -19,6 +18,7 @@ from polyad.kernels.tiles import (
     tile_product,
 )
 from polyad.kernels.vector import LANES, Vector, absolute, full, maximum, minimum, where
+from polyad.tensor.arrays import Doubles
 
 
 def _ratio_adder(steps: int) -> TileVisitor:

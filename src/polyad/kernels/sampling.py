@@ -11,10 +11,11 @@ from numpy.typing import DTypeLike
 from polyad.kernels.compiling import inlined
 from polyad.kernels.memory import prefetch
 from polyad.kernels.occupancy import GOLDEN, Occupancy, filter_place, is_listed, occupancy
-from polyad.kernels.packed import Doubles, Indices, Integers, Reals, aligned_zeros, first_rows
+from polyad.kernels.packed import Indices, Integers, Reals, aligned_zeros, first_rows
 from polyad.kernels.threads import Seat, share
 from polyad.kernels.vector import LANES
 from polyad.tensor import DenseTensor, Observations
+from polyad.tensor.arrays import Doubles
 
 # A search for a zero gives up after this many cells, and the weights allow for that. So a tensor
 # with few zeros, or none, costs no more time and leaves the gradient unbiased.

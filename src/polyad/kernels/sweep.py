@@ -8,7 +8,7 @@ from polyad.kernels.likelihood import Nonzeros, log_likelihood
 from polyad.kernels.memory import gather_rows, load, prefetch_to_write, store, store_rows
 from polyad.kernels.multiplicative import solve_multiplicatively
 from polyad.kernels.newton import solve_by_newton
-from polyad.kernels.packed import Doubles, Integers, Packed, Reals
+from polyad.kernels.packed import Integers, Packed, Reals
 from polyad.kernels.rules import LEAST_SHARE, DampedNewton, Multiplicative, QuasiNewton, RowRule
 from polyad.kernels.shuffles import CHUNK, by_columns, by_rows, folded, largest, repeated
 from polyad.kernels.threads import (
@@ -27,6 +27,7 @@ from polyad.kernels.vector import (
     maximum,
     widened,
 )
+from polyad.tensor.arrays import Doubles
 
 _BLOCK = LANES * CHUNK
 

@@ -10,11 +10,12 @@ from typing import NamedTuple
 from polyad.kernels.compiling import inlined, kernel
 from polyad.kernels.functions import quick_exponential, quick_logarithm
 from polyad.kernels.memory import add_to_rows, gather_rows, load, store
-from polyad.kernels.packed import Doubles, Reals
+from polyad.kernels.packed import Reals
 from polyad.kernels.shuffles import as_rows, row_sums, total
 from polyad.kernels.streams import Streams, collect, request_rows, take_part
 from polyad.kernels.threads import Seat, enter, leave, share, wait_for_team
 from polyad.kernels.vector import LANES, Vector, converted, full, maximum, minimum, where, widened
+from polyad.tensor.arrays import Doubles
 
 #: Each mode's rows are summed in this many bands, whatever the team.
 BANDS = 8

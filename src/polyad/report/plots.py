@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from polyad import checks
 from polyad.analysis.matching import match_score
 from polyad.cp.driver import Run
+from polyad.report.components import short_label
 from polyad.report.style import Style, amount
-from polyad.report.text import printable, short_label
+from polyad.report.text import printable
 from polyad.tensor import Mode, Model
 
 _MOST_ROWS = 50

@@ -1,13 +1,11 @@
 """The empty cells in which a model expects the most, found without visiting all cells."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from polyad import checks
 from polyad.tensor import Model
+from polyad.tensor.arrays import Cells
 from polyad.tensor.sparse import sort_keys
-
-Cells = NDArray[np.int32]
 
 _BLOCK_ENTRIES = 2**20
 

@@ -3,6 +3,7 @@
 NumPy pays for each row that it steps over, so these join many rows into one.
 """
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -50,3 +51,22 @@ def divided(matrix: NDArray[np.float64], divisors: NDArray[np.float64]) -> NDArr
     np.divide(wide, np.tile(divisors, wide.shape[1] // len(divisors)), out=wide_result)
     np.divide(rest, divisors, out=rest_result)
     return result
+
+
+def unit_columns(
+    weights: NDArray[np.float64], factors: Iterable[NDArray[np.float64]], norm: int
+) -> tuple[NDArray[np.float64], list[NDArray[np.float64]]]:
+    """`Model.normalised` on bare arrays, whose order in memory it keeps."""
+    units = []
+    for factor in factors:
+        if norm == 1:
+            lengths = reduced(np.add, factor if factor.min() >= 0 else abs(factor))
+        else:
+            lengths = np.sqrt(squares(factor))
+        if np.count_nonzero(lengths) == len(lengths):
+            units.append(divided(factor, lengths))
+        else:
+            units.append(factor / np.where(lengths > 0, lengths, 1))
+            units[-1][:, lengths == 0] = len(factor) ** (-1 / norm)
+        weights = weights * lengths
+    return weights, units

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, reduce
 from importlib import import_module
 from typing import Any, Self
 
@@ -13,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from polyad import checks
 from polyad.tensor import columns
 from polyad.tensor.mode import Mode, checked_coords, checked_shape, modes_for
+from polyad.tensor.unfolding import khatri_rao, split_of
 
 _BLOCK_ENTRIES = 1 << 16
 
@@ -103,7 +103,7 @@ class Model:
         A column of zeros becomes uniform, and its component's weight zero.
         """
         checks.whole_number("norm", norm, 1, 2)
-        return self.of_checked(*unit_columns(self.weights, self.factors, norm), self.modes)
+        return self.of_checked(*columns.unit_columns(self.weights, self.factors, norm), self.modes)
 
     def select(self, components: ArrayLike) -> Self:
         """The model made of the given components, in the given order."""
@@ -169,38 +169,6 @@ class Model:
     def __repr__(self) -> str:
         axes = " x ".join(f"{mode.name} {len(mode):,}" for mode in self.modes)
         return f"Model(rank {self.rank}; {axes})"
-
-
-def khatri_rao(factors: Sequence[NDArray[Any]]) -> NDArray[Any]:
-    """Of matrices with a *row* for each component."""
-    return reduce(lambda a, b: (a[:, :, None] * b[:, None, :]).reshape(len(a), -1), factors)
-
-
-@lru_cache
-def split_of(shape: tuple[int, ...]) -> tuple[int, int, int]:
-    """How many modes make the rows of a squarish matrix; and its rows and columns."""
-    splits = [(at, math.prod(shape[:at]), math.prod(shape[at:])) for at in range(1, len(shape))]
-    # Short rows keep a block of them in the cache.
-    return min(splits, key=lambda split: split[1] + 4 * split[2])
-
-
-def unit_columns(
-    weights: NDArray[np.float64], factors: Iterable[NDArray[np.float64]], norm: int
-) -> tuple[NDArray[np.float64], list[NDArray[np.float64]]]:
-    """`Model.normalised` on bare arrays, whose order in memory it keeps."""
-    units = []
-    for factor in factors:
-        if norm == 1:
-            lengths = columns.reduced(np.add, factor if factor.min() >= 0 else abs(factor))
-        else:
-            lengths = np.sqrt(columns.squares(factor))
-        if np.count_nonzero(lengths) == len(lengths):
-            units.append(columns.divided(factor, lengths))
-        else:
-            units.append(factor / np.where(lengths > 0, lengths, 1))
-            units[-1][:, lengths == 0] = len(factor) ** (-1 / norm)
-        weights = weights * lengths
-    return weights, units
 
 
 def _finite_copy(name: str, value: ArrayLike) -> NDArray[np.float64]:

@@ -4,16 +4,14 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from polyad.tensor.arrays import Cells, Doubles
 from polyad.tensor.dense import DenseTensor
 from polyad.tensor.sparse import SparseTensor
-
-Cells: TypeAlias = NDArray[np.int32]
-Doubles: TypeAlias = NDArray[np.float64]
 
 _SAMPLE = 512
 

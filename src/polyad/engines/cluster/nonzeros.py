@@ -15,9 +15,10 @@ from polyad.engines.cluster.shards import Shards, spread
 from polyad.engines.distant.nonzeros import Models, Nonzeros, Solved
 from polyad.engines.protocol import Matrix
 from polyad.executors import gathered
-from polyad.kernels.packed import Doubles, pack
+from polyad.kernels.packed import pack
 from polyad.kernels.rules import RowRule
 from polyad.tensor import Model, SparseTensor
+from polyad.tensor.arrays import Doubles
 
 
 class ClusterNonzeros(Nonzeros):

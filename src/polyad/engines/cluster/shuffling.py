@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 import pyarrow
 
-from polyad.kernels.packed import Doubles, Indices, Integers
+from polyad.kernels.packed import Indices, Integers
 from polyad.tensor import SparseTensor
+from polyad.tensor.arrays import Doubles
 
 
 class Cells(NamedTuple):

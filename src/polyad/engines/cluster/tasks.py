@@ -13,9 +13,10 @@ from polyad.engines.cpu.sweeps import RowSolver
 from polyad.engines.cpu.team import Team
 from polyad.engines.protocol import Factors, Matrix
 from polyad.kernels import lanes, likelihood, streams
-from polyad.kernels.packed import Doubles, Indices, Packed, Reals, first_rows, padded, stack
+from polyad.kernels.packed import Indices, Packed, Reals, first_rows, padded, stack
 from polyad.kernels.rules import RowRule
 from polyad.tensor import SparseTensor
+from polyad.tensor.arrays import Doubles
 
 Shape = tuple[int, ...]
 

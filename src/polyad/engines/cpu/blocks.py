@@ -14,10 +14,11 @@ import numpy as np
 from polyad.engines.cpu.formula import Formula
 from polyad.engines.cpu.team import Team
 from polyad.engines.protocol import Factors
-from polyad.kernels.packed import Doubles, Reals
+from polyad.kernels.packed import Reals
 from polyad.tensor import DenseTensor, Observations
-from polyad.tensor.model import khatri_rao, split_of
+from polyad.tensor.arrays import Doubles
 from polyad.tensor.sparse import sort_keys
+from polyad.tensor.unfolding import khatri_rao, split_of
 
 Result = TypeVar("Result")
 

@@ -12,8 +12,9 @@ from polyad.engines.cpu.stream_passes import StreamPasses
 from polyad.engines.cpu.team import Team
 from polyad.engines.protocol import Iterate, Matrix
 from polyad.kernels import tempered
-from polyad.kernels.packed import Doubles, Reals, aligned_copy
+from polyad.kernels.packed import Reals, aligned_copy
 from polyad.kernels.streams import Streams, as_matrix, width_for
+from polyad.tensor.arrays import Doubles
 
 _PASSES_PER_IMPUTATION = 4
 _LEAST_OBSERVED = 1e-4

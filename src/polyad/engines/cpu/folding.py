@@ -4,9 +4,10 @@ import numpy as np
 
 from polyad import checks
 from polyad.kernels import folding
-from polyad.kernels.packed import Doubles, aligned_empty, aligned_zeros, first_rows, padded, stack
+from polyad.kernels.packed import aligned_empty, aligned_zeros, first_rows, padded, stack
 from polyad.kernels.vector import LANES
 from polyad.tensor import Model, SparseTensor
+from polyad.tensor.arrays import Doubles
 from polyad.tensor.sparse import sort_in_place
 
 

@@ -10,9 +10,10 @@ from polyad.engines.cpu.formula import Formula
 from polyad.engines.cpu.team import Team
 from polyad.engines.protocol import Factors
 from polyad.kernels import sheets
-from polyad.kernels.packed import Doubles, Indices, aligned_empty, aligned_zeros, first_rows, padded
+from polyad.kernels.packed import Indices, aligned_empty, aligned_zeros, first_rows, padded
 from polyad.kernels.shuffles import CHUNK
 from polyad.kernels.vector import LANES
+from polyad.tensor.arrays import Doubles
 
 
 class Bench:

@@ -15,9 +15,10 @@ from polyad.engines.cpu.team import Team
 from polyad.engines.problem import ALWAYS_EXACT_CELLS, MOST_EXACT_CELLS
 from polyad.engines.protocol import Factors
 from polyad.kernels.least_squares import least_squares, scratch_for
-from polyad.kernels.packed import Doubles, Reals
+from polyad.kernels.packed import Reals
 from polyad.tensor import DenseTensor, Model
-from polyad.tensor.model import split_of
+from polyad.tensor.arrays import Doubles
+from polyad.tensor.unfolding import split_of
 
 # Products of pairs of components are contracted this many numbers at a time.
 _MOST_PRODUCTS = 8_000_000

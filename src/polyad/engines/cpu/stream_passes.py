@@ -7,9 +7,10 @@ from polyad import checks
 from polyad.engines.cpu.team import Team
 from polyad.engines.protocol import Matrix
 from polyad.kernels import grouping, neighbours, pairs, tempered
-from polyad.kernels.packed import Doubles, Reals, aligned_empty, aligned_zeros
+from polyad.kernels.packed import Reals, aligned_empty, aligned_zeros
 from polyad.kernels.streams import Streams, as_matrix, as_table, tables_for, width_for
 from polyad.kernels.vector import LANES
+from polyad.tensor.arrays import Doubles
 
 # In nats per event: what single precision can tell apart.
 _LEAST_GAIN = 1e-5

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from polyad.kernels.packed import Doubles
 from polyad.tensor import SparseTensor
+from polyad.tensor.arrays import Doubles
 from polyad.tensor.sparse import sort_keys
 
 _SPARE_VECTORS, _ROUNDS = 4, 4

@@ -10,9 +10,10 @@ from polyad.engines.cpu.store import Store
 from polyad.engines.problem import Problem
 from polyad.engines.protocol import Factors
 from polyad.kernels.occupancy import are_listed
-from polyad.kernels.packed import Doubles, Indices
+from polyad.kernels.packed import Indices
 from polyad.losses.bounded import EXACT_ZERO, Bounded
 from polyad.tensor import Model, SparseTensor
+from polyad.tensor.arrays import Doubles
 from polyad.tensor.cells import empty_cells_above
 
 _SAMPLES, _FINAL_SAMPLES = 20_000, 500_000

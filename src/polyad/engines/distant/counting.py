@@ -12,8 +12,9 @@ from polyad.engines.cpu.team import Team
 from polyad.engines.distant.nonzeros import Nonzeros
 from polyad.engines.protocol import Iterate, Matrix
 from polyad.kernels import streams
-from polyad.kernels.packed import Doubles, first_rows
+from polyad.kernels.packed import first_rows
 from polyad.tensor import Model
+from polyad.tensor.arrays import Doubles
 
 
 class DistantCounting(StreamPasses):

@@ -10,7 +10,7 @@ from polyad.engines.distant.batching import Batcher
 from polyad.engines.protocol import AdamSettings, AdamState, Engine, Matrix
 from polyad.kernels.rules import RowRule
 from polyad.tensor import Model, SparseTensor
-from polyad.tensor.observations import Doubles
+from polyad.tensor.arrays import Doubles
 
 #: An array of the library `Nonzeros.xp`.
 Array: TypeAlias = Any

@@ -13,9 +13,10 @@ from polyad.engines.distant.nonzeros import Array, Models, Nonzeros
 from polyad.engines.gpu.device import Device
 from polyad.engines.gpu.epochs import GpuAdam
 from polyad.engines.protocol import AdamSettings, Engine, Matrix
-from polyad.kernels.packed import Doubles, first_rows
+from polyad.kernels.packed import first_rows
 from polyad.kernels.pairs import NEGLIGIBLE
 from polyad.tensor import Model, SparseTensor
+from polyad.tensor.arrays import Doubles
 
 # The most numbers in a temporary array of PyTorch's.
 _CHUNK = 2**25

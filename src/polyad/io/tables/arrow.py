@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from polyad.capacity import available_memory
 from polyad.io.tables import direct, names
-from polyad.io.tables.columns import Column, Groups, Origin
+from polyad.io.tables.columns import Column, Groups
 from polyad.io.tables.delimited import CsvFile
 from polyad.io.tables.request import Request, Wanted
 from polyad.io.text import read_bytes
