@@ -8,7 +8,7 @@ demo: $(VENV)/.installed
 	@$(BIN)/polyad demo
 
 test: $(VENV)/.installed-test
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 test-bounds:
 	NUMBA_BOUNDSCHECK=1 $(MAKE) test

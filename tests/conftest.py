@@ -11,6 +11,12 @@ from polyad.engines.gpu import opened
 TABLE = "who,what,n\nann,x,30\nann,y,10\nbob,z,1200\n"
 
 
+def pytest_collection_modifyitems(items):
+    """One process compiles for another processor while the next fills the cache for all."""
+    first = {"test_processors.py": -2, "test_fit.py": -1}
+    items.sort(key=lambda item: first.get(item.path.name, 0))
+
+
 @pytest.fixture(scope="session")
 def reference():
     if "POLYAD_REFERENCE" not in os.environ:

@@ -28,6 +28,10 @@ def commands(page):
 
 def run_page(page, **names):
     exec("\n".join(blocks(page, "python")), names)
+    return names
+
+
+def run_commands(page):
     for words in commands(page):
         if words[0] == "experiment":  # They take up to an hour; small ones have their own tests.
             app.parse_args(words, exit_on_error=False)
@@ -35,7 +39,6 @@ def run_page(page, **names):
             with pytest.raises(SystemExit) as end:
                 main(words)
             assert not end.value.code, words
-    return names
 
 
 def events(names, first_day, seed):
@@ -76,6 +79,7 @@ def test_a_pages_examples_run_and_their_assertions_hold(page, folder, request):
     if page.name == "scale.md":
         given["client"] = request.getfixturevalue("client")
     run_page(page, **given)
+    run_commands(page)
 
 
 def test_the_tutorial_finds_the_blizzard(reference, tmp_path, monkeypatch):
@@ -86,6 +90,10 @@ def test_the_tutorial_finds_the_blizzard(reference, tmp_path, monkeypatch):
     assert set(short[:2]) == {"2013-02-08", "2013-02-09"}
     assert "2013-02-09" in Path("flights.html").read_text(encoding="utf-8")
     assert names["later"]["p_value"].lt(0.01).mean() < 0.03
+
+    Path("flights.csv.gz").unlink()
+    names["table"][:5000].to_csv("flights.csv.gz", index=False)
+    run_commands(ROOT / "docs/tutorial.md")
 
 
 def test_the_readmes_picture_can_be_drawn_again(tmp_path, monkeypatch):

@@ -1,9 +1,5 @@
 """What the kernels promise beyond their results."""
 
-import os
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 
@@ -13,6 +9,7 @@ from polyad.kernels.compiling import kernel
 from polyad.kernels.functions import logarithm
 from polyad.kernels.memory import load, store
 from polyad.kernels.threads import wait_for_team
+from tests.running import python
 
 
 @kernel
@@ -55,13 +52,6 @@ def test_denormals_are_restored(small):
     assert products[0].view(np.int32) > 0
 
 
-def run_python(script, **environment):
-    command = [sys.executable, "-c", script]
-    return subprocess.run(
-        command, env=os.environ | environment, capture_output=True, text=True, check=True
-    ).stdout
-
-
 def test_a_second_process_compiles_nothing(small):
     polyad.fit(small, 2, method=polyad.MU(1))
     script = """
@@ -70,20 +60,4 @@ from polyad.kernels.sweep import sweep
 polyad.fit(numpy.ones((3, 3, 3)), 1, method=polyad.MU(1))
 print(len(sweep.stats.cache_hits), len(sweep.stats.cache_misses))
 """
-    assert run_python(script).split() == ["1", "0"]
-
-
-def test_narrow_vectors_with_bounds_checks_give_the_same_fit():
-    script = """
-import polyad
-tensor, _ = polyad.planted((3, 90, 700), 4, 50_001, skew=1, boost=3, seed=0)
-for method in polyad.MU(3), polyad.Adam(1, (50, 51), steps=20, rate=1e-5), polyad.PDNR(1, 1):
-    print(polyad.fit(tensor, 19, method=method, seed=0).objective)
-for method in None, polyad.PQNR(2):
-    polyad.fit(polyad.planted((3, 20, 30), 3, 1001, seed=0).tensor, 5, method=method, seed=0)
-"""
-    plain = run_python(script)
-    checked = run_python(script, NUMBA_CPU_NAME="generic", NUMBA_BOUNDSCHECK="1")
-    np.testing.assert_allclose(
-        np.array(checked.split(), float), np.array(plain.split(), float), rtol=1e-6
-    )
+    assert python("-c", script).split() == ["1", "0"]

@@ -10,7 +10,7 @@ import polyad
 from polyad import Model
 from polyad.stages import ALS, EM, LBFGSB, MU, Adam, Cycle, Outcome, Pool, Search, Stage, Stop
 from tests import oracles
-from tests.test_processes import python
+from tests.running import python
 
 TOO_LARGE = {
     "polyad.fit(ids, 2)": "if they are ids",

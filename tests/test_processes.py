@@ -1,9 +1,6 @@
 """Living in a user's program: its threads, its child processes, and how it was installed."""
 
-import os
 import shutil
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -13,19 +10,7 @@ from threadpoolctl import threadpool_info
 
 import polyad
 from tests import oracles
-
-
-def python(*arguments, **environment):
-    done = subprocess.run(
-        [sys.executable, *arguments],
-        env=os.environ | environment,
-        capture_output=True,
-        text=True,
-        timeout=200,
-        check=False,
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout
+from tests.running import python
 
 
 def test_fits_from_several_threads_match_those_in_turn(many_cores):

@@ -26,9 +26,7 @@ class Custom(Loss):
 
     Examples
     --------
-    >>> cauchy = Custom(lambda x, m: np.log1p((m - x) ** 2),
-    ...                 lambda x, m: 2 * (m - x) / (1 + (m - x) ** 2))
-    >>> cauchy.nonnegative
+    >>> Custom(lambda x, m: (m - x) ** 4, lambda x, m: 4 * (m - x) ** 3).nonnegative
     False
     """
 

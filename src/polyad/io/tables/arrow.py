@@ -75,7 +75,7 @@ def _is_whole(text: NDArray[np.uint8], separator: int, rows: int) -> bool:
         beside = np.append(opening[opening > len("BOM")] - 1, closing[closing < len(text) - 1] + 1)
         if not is_edge[text[beside]].all():
             return False
-        lines, quotes = lines + np.count_nonzero(block == ord("\n")), quotes + len(places)
+        lines, quotes = lines + int(np.count_nonzero(block == ord("\n"))), quotes + len(places)
     return quotes % 2 == 0 and lines == rows + 1
 
 
