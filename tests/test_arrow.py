@@ -12,7 +12,7 @@ from polyad.io.tables import arrow
 from tests.oracles import labelled_cells
 from tests.test_fuzz import mutated, rounds
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(left out|differ only|far from)")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(left out|differ only|lie far)")
 
 
 @pytest.fixture
@@ -48,7 +48,7 @@ TABLE = 'who,note,time,n\n"a,""b""",x,2024-01-07T23:30:00{0},2\nc,"y",2024-01-09
 @pytest.mark.parametrize("zone", ["", "Z", "-05:00", "+01"])
 @pytest.mark.parametrize("unit", ["week", "hour_of_day"])
 def test_quotes_offsets_and_gzip(compare, tmp_path, zone, unit):
-    text = TABLE.format(zone).replace("01:00" + zone, "01:00:00" + zone, 1)
+    text = TABLE.format(zone) + f"d,z,2024-01-09T05{zone},1\ne,z,2024-01-09T05:59:59.999{zone},1\n"
     (file := tmp_path / "t.csv.gz").write_bytes(gzip.compress(text.encode()))
     assert compare(file, ["who", f"time:{unit}"], "n")
 
@@ -88,3 +88,25 @@ def test_parquet_types_over_several_row_groups(compare, tmp_path, mode):
     table = pa.table({mode.partition(":")[0]: COLUMNS[mode], "b": list("pqpr"), "n": [1, 2, 3, 4]})
     parquet.write_table(table, file := tmp_path / "t.parquet", row_group_size=3)
     assert compare(file, [mode, "b"], "n")
+
+
+ODD = {
+    "unused category": (pa.DictionaryArray.from_arrays([0, 2], ["31", "unknown", "45"]), "b:10"),
+    "list": (pa.array([["p"], ["q"]]), "b"),
+    "structure": (pa.array([{"p": 1}, {"p": 2}]), "b"),
+    "not UTF-8": (pa.array([b"x", b"\xe9"]).view(pa.string()), "b"),
+    "Spark's end of time": (pa.array([dt.datetime(2024, 1, 1), dt.datetime(9999, 1, 1)]), "b:year"),
+}
+
+
+@pytest.mark.parametrize(("column", "mode"), ODD.values(), ids=ODD)
+def test_odd_parquet_columns(compare, tmp_path, column, mode):
+    file = tmp_path / "t.parquet"
+    parquet.write_table(pa.table({"a": ["x", "y"], "b": column}), file, flavor="spark")
+    compare(file, ["a", mode])
+
+
+@pytest.mark.parametrize("names", [["a", "b", "B"], ["a", "B", "B"]])
+def test_names_that_clash(compare, tmp_path, names):
+    parquet.write_table(pa.table([["x"], ["y"], ["z"]], names), file := tmp_path / "t.parquet")
+    assert compare(file, ["a", "B"]) == ("b" in names)

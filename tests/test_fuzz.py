@@ -100,7 +100,9 @@ def words_of(data):
 
 
 @pytest.mark.parametrize("header", [b"", b"sptensor\n3\n12 3 40\n4\n"])
-def test_a_mutated_tensor_is_refused_or_read_as_it_stands(tmp_path, header):
+@pytest.mark.parametrize("largest", [10**6, -1], ids=["numpy", "arrow"])
+def test_a_mutated_tensor_is_refused_or_read_as_it_stands(tmp_path, monkeypatch, header, largest):
+    monkeypatch.setattr("polyad.io.numeric_text._LARGEST_FOR_NUMPY", largest)
     read = 0
     for rng in rounds(250):
         text = header + b"1 1 1 1\n12 3 1 %s\n2 3 40 4\n2 3 1 77\n" % rng.choice([b"5", b"2.5"])
@@ -186,7 +188,7 @@ def test_a_mutated_table_is_read_alike_whatever_its_size(tmp_path, monkeypatch):
         data, found = mutated(random_table(rng)[0], rng).decode(errors="replace").encode(), []
         for small, large in (10**6, 10**6), (-1, 10**6), (-1, -1):
             monkeypatch.setattr("polyad.io.tables.direct.LARGEST_CSV", small)
-            monkeypatch.setattr("polyad.io.tables.arrow.MOST_BYTES", large)
+            monkeypatch.setattr("polyad.io.arrow.MOST_BYTES", large)
             tensor = attempt(polyad.read, tmp_path / "t.csv", data, ["who", "what"], "n")
             found.append(tensor and labelled_cells(tensor))
         assert found[0] == found[1] == found[2], data

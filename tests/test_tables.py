@@ -19,7 +19,7 @@ CELLS = {("ann", "x"): 3001, ("bob", "y"): 2}
 @pytest.fixture(params=[10**9, -1], ids=["arrow", "duckdb"])
 def large(monkeypatch, request):
     """Has every file read as large ones are, or as huge ones are."""
-    monkeypatch.setattr("polyad.io.tables.arrow.MOST_BYTES", request.param)
+    monkeypatch.setattr("polyad.io.arrow.MOST_BYTES", request.param)
     monkeypatch.setattr("polyad.io.tables.direct.LARGEST_CSV", -1)
 
 
@@ -61,8 +61,8 @@ def read(tmp_path):
 def test_spellings_of_one_table(read, text, monkeypatch):
     assert labelled_cells(read(text)) == CELLS
     if '"' in text or "\r" in text:
-        for limit in "direct.LARGEST_CSV", "arrow.MOST_BYTES":
-            monkeypatch.setattr(f"polyad.io.tables.{limit}", -1)
+        for limit in "tables.direct.LARGEST_CSV", "arrow.MOST_BYTES":
+            monkeypatch.setattr(f"polyad.io.{limit}", -1)
             assert labelled_cells(read(text)) == CELLS
 
 

@@ -134,7 +134,7 @@ class Fit:
 
     @property
     def agreed(self) -> int:
-        """How many of the independent runs ended within 1e-4 of the best objective."""
+        """How many of the independent runs ended within a relative 1e-4 of the best objective."""
         return agreeing(self.runs, scale=self.terms.scale)
 
     @property

@@ -3,7 +3,6 @@
 import itertools
 import math
 import re
-import warnings
 from array import array
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -19,14 +18,16 @@ from polyad.tensor.mode import checked_shape
 
 #: A dense tensor's values may all stand on one line.
 LONGEST_LINE = 100_000_000
+# In bytes. From here on Arrow's speed pays for its import.
+_LARGEST_FOR_NUMPY = 1_500_000
 _COMMENT = re.compile(r"//|[#%]")
 
 
 class Lines:
     """A cursor over the lines that hold something besides comments, as lists of words."""
 
-    def __init__(self, file: Path, text: IO[str]) -> None:
-        self.file, self.text = file, text
+    def __init__(self, file: Path, text: IO[str], size: int) -> None:
+        self.file, self.text, self.size = file, text, size
         self.number = 0
 
     def __iter__(self) -> Iterator[list[str]]:
@@ -69,14 +70,11 @@ class Lines:
             yield number
 
     def remaining_numbers(self, skip: int, per_line: int | None) -> NDArray[Any]:
-        """All numbers after the first `skip` lines, flat, with `per_line` on each if given."""
-        # Whole numbers are parsed twice as fast, and so is a file that is given by its name.
-        for kind in np.int32, np.float64:
-            # Some versions of NumPy only warn as they cut 2.5 down to 2.
-            with suppress(ValueError, OSError, Warning), warnings.catch_warnings(action="error"):
-                table = np.loadtxt(self.file, kind, skiprows=skip, ndmin=2, encoding=ENCODING)
-                if per_line in (None, table.shape[1]) and np.isfinite(table).all():
-                    return table.reshape(-1)
+        """All numbers after the first `skip` lines: in rows of `per_line`, or else flat."""
+        shape = (-1, per_line) if per_line else (-1,)
+        table = self._regular_rows(skip, per_line)
+        if table is not None and per_line in (None, table.shape[1]) and np.isfinite(table).all():
+            return table.reshape(shape)
         # Other comments, or a fault: go line by line, which can tell them apart.
         numbers = array("d")
         with self.again(skip) as lines:
@@ -84,7 +82,21 @@ class Lines:
                 if per_line not in (None, len(words)):
                     raise lines.error(f"expected {per_line} numbers, but found {len(words)}")
                 numbers.extend(lines.numbers(words))
-        return np.array(numbers)
+        return np.array(numbers).reshape(shape)
+
+    def _regular_rows(self, skip: int, per_line: int | None) -> NDArray[np.float64] | None:
+        if per_line and self.size > _LARGEST_FOR_NUMPY:
+            from polyad.io.arrow import is_affordable, numeric_rows
+
+            rows = numeric_rows(self.file, skip, per_line) if is_affordable(self.size) else None
+            if rows is not None:
+                return rows
+        with self.again(skip) as lines:
+            if not any(lines):  # NumPy would warn.
+                return None
+        with suppress(ValueError, OSError):  # A file given by its name is parsed twice as fast.
+            return np.loadtxt(self.file, skiprows=skip, ndmin=2, encoding=ENCODING)
+        return None
 
     def error_at_row(self, skip: int, row: int, problem: str) -> ValueError:
         with self.again(skip) as lines:
@@ -95,13 +107,13 @@ class Lines:
     def again(self, skip: int) -> Iterator["Lines"]:
         """Another cursor, after the first `skip` lines."""
         with open_text(self.file) as text:
-            lines = Lines(self.file, text)
+            lines = Lines(self.file, text, self.size)
             lines.number = sum(1 for _ in itertools.islice(text, skip))
             yield lines
 
 
 @contextmanager
 def open_lines(file: Path) -> Iterator[Lines]:
-    checks.fits_in_memory(f"reading {file}", checked_size(file, LONGEST_LINE))
+    checks.fits_in_memory(f"reading {file}", size := checked_size(file, LONGEST_LINE))
     with open_text(file) as text:
-        yield Lines(file, text)
+        yield Lines(file, text, size)

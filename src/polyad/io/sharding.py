@@ -129,14 +129,13 @@ def _read_pieces(
 
 
 def _read_piece(file: str, groups: Sequence[int], request: Any) -> Any:
-    from pyarrow import parquet
-
     from polyad.engines.cluster.shuffling import release_arrow_memory
+    from polyad.io.arrow import parquet_file
     from polyad.io.tables.selection import NoRows
     from polyad.io.tables.spellings import AMBIGUOUS
 
     modes, count, options = request
-    with parquet.ParquetFile(file) as table, warnings.catch_warnings(record=True) as caught:
+    with parquet_file(file) as table, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
         try:
             tensor = read(

@@ -34,7 +34,7 @@ def read_tensor_text(file: Path, index_base: int | None) -> SparseTensor:
                 f"{' '.join(first)[:60]!r}; for a table, name its columns with modes"
             )
         skip = lines.number - 1
-        entries = lines.remaining_numbers(skip, len(first)).reshape(-1, len(first))
+        entries = lines.remaining_numbers(skip, len(first))
         columns = _columns(entries)
         if index_base is None:
             index_base = 0 if (columns == 0).any() else 1
@@ -54,7 +54,7 @@ def _read_sparse(lines: Lines, marks: list[str], base: int | None) -> SparseTens
     shape = lines.shape()
     (count,) = lines.whole_numbers("the number of nonzeros", 1)
     skip = lines.number
-    entries = lines.remaining_numbers(skip, len(shape) + 1).reshape(-1, len(shape) + 1)
+    entries = lines.remaining_numbers(skip, len(shape) + 1)
     if len(entries) != count:
         raise lines.error(f"{count:,} nonzeros are declared, but {len(entries):,} follow")
     columns = _columns(entries)
@@ -66,7 +66,7 @@ def _read_sparse(lines: Lines, marks: list[str], base: int | None) -> SparseTens
 
 def _columns(entries: NDArray[Any]) -> NDArray[Any]:
     """A row for each mode's indices, which makes every later pass contiguous."""
-    return entries[:, :-1].T.copy()
+    return np.ascontiguousarray(entries[:, :-1].T)
 
 
 def _evident_base(file: Path, columns: NDArray[Any], shape: tuple[int, ...]) -> int:
@@ -88,8 +88,7 @@ def _check_indices(
 ) -> None:
     for mode, (column, size) in enumerate(zip(columns, shape, strict=True)):
         wrong = (column < base) | (column > size - 1 + base)
-        if column.dtype.kind == "f":
-            wrong |= column != np.floor(column)
+        wrong |= column != np.floor(column)
         if wrong.any():
             row = int(np.argmax(wrong))
             hint = "; if these are ids, read them as a table" * bool(column[row] >= MAX_SIZE)
@@ -106,7 +105,7 @@ def _labelled(
 ) -> SparseTensor:
     # Repeated cells are summed.
     with np.errstate(over="ignore"):
-        if values.dtype.kind == "f" and np.isinf(np.abs(values).sum()):
+        if np.isinf(np.abs(values).sum()):
             raise ValueError(f"the values of {file} add up to more than 64-bit numbers hold")
     coords = columns.astype(np.int32, copy=False)
     coords -= base

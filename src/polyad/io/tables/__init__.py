@@ -1,1 +1,1 @@
-"""Tables of events or counts, grouped into tensors by DuckDB."""
+"""Tables of events or counts, grouped into tensors."""

@@ -1,7 +1,6 @@
 """Regular CSV and Parquet files that fit in memory, which Arrow reads several times sooner.
 
 Each function gives None for anything doubtful, so that DuckDB reads it or names the fault.
-Arrays are viewed through their buffers: Arrow's own conversions import pandas.
 """
 
 from contextlib import suppress
@@ -12,27 +11,23 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from polyad.capacity import available_memory
+from polyad.io.arrow import POOL, is_affordable, joined, parquet_file
 from polyad.io.tables import direct, names
 from polyad.io.tables.columns import Column, Groups
 from polyad.io.tables.delimited import CsvFile
 from polyad.io.tables.request import Request, Wanted
 from polyad.io.text import read_bytes
 
-#: DuckDB groups rows as it reads them, and spills to disk, so it takes what is larger.
-MOST_BYTES, _MOST_ROWS = 2**30, 30_000_000
-_SHARE_OF_MEMORY, _ROW_BYTES = 1 / 16, 30
+_MOST_ROWS, _ROW_BYTES = 30_000_000, 30
 _TEXT = pa.dictionary(pa.int32(), pa.string())
 _BLOCK = 1 << 20
-# Arrow's own pool reserves a gigabyte of addresses, which `ulimit -v` counts.
-_POOL = pa.system_memory_pool()
 
 
 def csv_groups(table: CsvFile, request: Request) -> Groups | None:
     from pyarrow import csv
 
     is_regular = table.starts_with_regular_header() and len(set(table.places)) == len(table.places)
-    if not is_regular or table.size > min(MOST_BYTES, _SHARE_OF_MEMORY * available_memory()):
+    if not is_regular or not is_affordable(table.size):
         return None
     header, wanted = list(map(str, range(table.width))), list(map(str, table.places))
     with suppress(pa.ArrowException, OSError):
@@ -54,7 +49,7 @@ def csv_groups(table: CsvFile, request: Request) -> Groups | None:
                 include_columns=wanted,
                 null_values=[],
             ),
-            _POOL,
+            POOL,
         )
         if _is_whole(np.frombuffer(text, np.uint8), ord(table.separator), read.num_rows):
             del text
@@ -80,23 +75,17 @@ def _is_whole(text: NDArray[np.uint8], separator: int, rows: int) -> bool:
 
 
 def parquet_groups(file: Path, request: Request) -> Groups | None:
-    from pyarrow import parquet
-
-    with suppress(pa.ArrowException, OSError), parquet.ParquetFile(file) as opened:
-        header, rows = opened.schema_arrow.names, opened.metadata.num_rows
-        places = names.positions(str(file), header, [each.column for each in request.columns])
-        wanted = [header[place] for place in places]
-        parts = (opened.metadata.row_group(at) for at in range(opened.num_row_groups))
-        size = sum(part.total_byte_size for part in parts) + _ROW_BYTES * rows
-        is_plain = len(header) == opened.metadata.num_columns and not any("." in w for w in wanted)
-        if (
-            is_plain
-            and rows <= _MOST_ROWS
-            and size <= min(MOST_BYTES, _SHARE_OF_MEMORY * available_memory())
-        ):
-            with parquet.ParquetFile(
-                file, metadata=opened.metadata, read_dictionary=wanted
-            ) as coded:
+    with suppress(pa.ArrowException, OSError, UnicodeError):
+        with parquet_file(file) as opened:
+            schema, about = opened.schema_arrow, opened.metadata
+        places = names.positions(str(file), schema.names, [each.column for each in request.columns])
+        wanted = [schema.names[place] for place in places]
+        parts = map(about.row_group, range(about.num_row_groups))
+        size = sum(part.total_byte_size for part in parts) + _ROW_BYTES * about.num_rows
+        # Arrow takes a name with a dot for a path into a nested column.
+        is_flat = not any("." in name or schema.field(name).type.num_fields for name in wanted)
+        if is_flat and about.num_rows <= _MOST_ROWS and is_affordable(size):
+            with parquet_file(file, metadata=about, read_dictionary=wanted) as coded:
                 read = coded.read(wanted)
             columns = list(map(_column, map(read.column, wanted), request.columns))
             return direct.ungrouped(direct.origin_by_row(str(file), columns), columns)
@@ -110,21 +99,14 @@ def _column(chunks: Any, wanted: Wanted) -> Column | None:
     if wanted.unit:
         if not pa.types.is_timestamp(kind) or chunks.null_count:
             return None
-        return direct.of_times(_numbers(chunks.chunks, f"M8[{kind.unit}]"), wanted.unit)
+        return direct.of_times(joined(chunks.chunks, f"M8[{kind.unit}]"), wanted.unit)
     if pa.types.is_integer(kind) or pa.types.is_float64(kind):
         chunks = chunks.dictionary_encode()
     elif not pa.types.is_dictionary(kind):
         return None
-    parts = chunks.unify_dictionaries(_POOL).chunks
+    parts = chunks.unify_dictionaries(POOL).chunks
     distinct = parts[0].dictionary.to_pylist()
     indices = [part.indices for part in parts]
     if chunks.null_count:
         indices = [each.cast(pa.int32()).fill_null(-1) for each in indices]
-    return direct.of_codes(_numbers(indices, str(indices[0].type)), distinct)
-
-
-def _numbers(arrays: list[Any], dtype: str) -> NDArray[Any]:
-    width = np.dtype(dtype).itemsize
-    return np.concatenate(
-        [np.frombuffer(a.buffers()[1], dtype, len(a), a.offset * width) for a in arrays if len(a)]
-    )
+    return direct.of_codes(joined(indices, str(indices[0].type)), distinct)

@@ -7,7 +7,6 @@ from typing import Any
 
 import duckdb
 
-from polyad.io.files import PARQUET_ENDINGS, ending
 from polyad.io.tables import frames, sources, spellings, values
 from polyad.io.tables.columns import Column, Groups
 from polyad.io.tables.database import opened
@@ -18,12 +17,12 @@ from polyad.io.tables.sources import Source
 
 @contextmanager
 def grouped(parts: list[Any], request: Request) -> Iterator[Groups]:
-    """Of opened CSV files and the paths of others, or of one frame.
+    """Of opened CSV files and the paths of Parquet files, or of one frame.
 
     The groups' origin can locate a value for as long as the context lasts.
     """
-    first = parts[0].file if isinstance(parts[0], CsvFile) else parts[0]
-    name = str(first) if isinstance(first, Path) else frames.NAME
+    first = parts[0].origin.name if isinstance(parts[0], CsvFile) else parts[0]
+    name = str(first) if isinstance(first, str | Path) else frames.NAME
     name += f" and {len(parts) - 1} more" * (len(parts) > 1)
     wanted = [each.column for each in request.columns]
     with opened(name) as (database, scratch):
@@ -45,11 +44,7 @@ def _source(
         return sources.csv_source(part, scratch)
     if not isinstance(part, Path):
         return sources.frame_source(database, part, wanted)
-    if ending(part) in PARQUET_ENDINGS:
-        return sources.parquet_source(database, part, wanted)
-    from polyad.io.tables.spreadsheets import sheet_as_csv
-
-    return sources.csv_source(sheet_as_csv(part, wanted, scratch.with_suffix(".sheet")), scratch)
+    return sources.parquet_source(database, part, wanted)
 
 
 def _group(database: duckdb.DuckDBPyConnection, source: Source, request: Request) -> None:

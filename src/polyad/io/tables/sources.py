@@ -8,6 +8,7 @@ import csv
 import glob
 import shutil
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -81,7 +82,15 @@ def _csv_relation(file: Path, separator: str, width: int, header: bool, padded: 
 
 def parquet_source(database: DuckDBPyConnection, file: Path, wanted: Sequence[str]) -> Source:
     relation = f"read_parquet({_file_literal(file)}, hive_partitioning = false)"
-    return _typed_source(database, str(file), relation, wanted)
+    from pyarrow import ArrowException
+
+    from polyad.io.arrow import parquet_file
+
+    header = None
+    # DuckDB names the fault in a damaged file.
+    with suppress(ArrowException, OSError, UnicodeError), parquet_file(file) as opened:
+        header = opened.schema_arrow.names
+    return _typed_source(database, str(file), relation, header, wanted)
 
 
 def frame_source(database: DuckDBPyConnection, frame: Any, wanted: Sequence[str]) -> Source:
@@ -93,7 +102,8 @@ def frame_source(database: DuckDBPyConnection, frame: Any, wanted: Sequence[str]
         arrays = (series.reset_index(drop=True) for series in frame)
         frame = pd.DataFrame(dict(zip(wanted, arrays, strict=True)), copy=False)
     database.register("frame", frame)
-    return _typed_source(database, frames.NAME, "frame", wanted)
+    header = frame.column_names if hasattr(frame, "column_names") else list(frame.columns)
+    return _typed_source(database, frames.NAME, "frame", header, wanted)
 
 
 def stacked(name: str, parts: Sequence[Source]) -> Source:
@@ -128,10 +138,15 @@ def _file_literal(file: Path) -> str:
 
 
 def _typed_source(
-    database: DuckDBPyConnection, name: str, relation: str, wanted: Sequence[str]
+    database: DuckDBPyConnection,
+    name: str,
+    relation: str,
+    header: list[str] | None,
+    wanted: Sequence[str],
 ) -> Source:
+    """`header` has the names as written: DuckDB renames those that differ only by case."""
     table = database.sql(f"FROM {relation}")
-    places = names.positions(name, table.columns, wanted)
+    places = names.positions(name, header or table.columns, wanted)
     kinds = [str(table.types[place]) for place in places]
     columns = [
         f"if(isnan(c{place}), NULL, c{place})" if kind in FLOATS else f"c{place}"

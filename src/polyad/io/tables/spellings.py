@@ -18,6 +18,7 @@ _CLOCKS = "'%I:%M %p', '%I:%M:%S %p', '%I:%M:%S.%f %p', '%I:%M%p', '%I:%M:%S%p',
 _CLOCK = r"\d{1,2}:\d\d.*$"
 # Each names several zones: DuckDB takes BST for Bangladesh's time, and AST for Alaska's.
 _DOUBTFUL_ZONES = "ACT", "ART", "AST", "BST", "CST", "ECT", "IST", "NST", "SST"
+_WITH_MINUTES = r"regexp_replace(text, '^(\d{4}-\d\d-\d\d[T ]\d\d)($|[Z+-])', '\1:00:00\2')"
 _INSTANT = r":\d\d(\.\d+)? *([+-]\d|[A-Za-z])|^ *\d{9,13}(\.\d+)? *$"
 
 
@@ -87,7 +88,8 @@ def bin_other_spellings(
         WITH parts AS MATERIALIZED (
             SELECT id, text, regexp_extract(trim(text), '{_CLOCK}') AS hours,
                 left(trim(text), length(trim(text)) - length(hours)) AS days
-            FROM {table} WHERE lower(trim(text)) NOT IN {NO_VALUE}
+            FROM (SELECT id, {_WITH_MINUTES} AS text FROM {table})
+            WHERE lower(trim(text)) NOT IN {NO_VALUE}
         ), clocks AS (
             SELECT hours,
                 CASE WHEN hours = '' THEN TIMESTAMP '1900-01-01' ELSE coalesce(

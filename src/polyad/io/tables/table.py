@@ -1,8 +1,9 @@
 """From a table to a tensor."""
 
 import math
+import tempfile
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,8 @@ from polyad.tensor.sparse import Reading
 def read_table(table: Any, request: Request) -> SparseTensor | DenseTensor:
     """Read a list of files, or a data frame."""
     try:
-        with _groups(table, request) as groups:
+        with ExitStack() as lasting:
+            groups = _groups(table, request, lasting)
             return _tensor(groups, request)
     except ValueError as error:
         columns = (each.column for each in request.columns)
@@ -32,20 +34,28 @@ def read_table(table: Any, request: Request) -> SparseTensor | DenseTensor:
         raise
 
 
-def _groups(table: Any, request: Request) -> AbstractContextManager[Groups]:
+def _groups(table: Any, request: Request, lasting: ExitStack) -> Groups:
     wanted = [each.column for each in request.columns]
     parts: list[Any] = [table]
     if isinstance(table, list):
-        others = PARQUET_ENDINGS | SPREADSHEET_ENDINGS
-        parts = [file if ending(file) in others else CsvFile(file, wanted) for file in table]
+        parts = [_opened(file, wanted, lasting) for file in table]
     elif frames.is_pandas(table):
         parts = [frames.wanted_series(table, wanted)]
     # Only the database knows which time zones there are.
     if len(parts) == 1 and request.timezone is None and (groups := _at_once(parts[0], request)):
-        return nullcontext(groups)
+        return groups
     from polyad.io.tables.grouping import grouped
 
-    return grouped(parts, request)
+    return lasting.enter_context(grouped(parts, request))
+
+
+def _opened(file: Path, wanted: list[str], lasting: ExitStack) -> CsvFile | Path:
+    if ending(file) not in SPREADSHEET_ENDINGS:
+        return file if ending(file) in PARQUET_ENDINGS else CsvFile(file, wanted)
+    from polyad.io.tables.spreadsheets import sheet_as_csv
+
+    folder = lasting.enter_context(tempfile.TemporaryDirectory(prefix="polyad-"))
+    return sheet_as_csv(file, wanted, Path(folder, "sheet.csv"))
 
 
 def _at_once(part: Any, request: Request) -> Groups | None:
@@ -55,7 +65,7 @@ def _at_once(part: Any, request: Request) -> Groups | None:
     is_csv = isinstance(part, CsvFile)
     if is_csv and (groups := direct.csv_groups(part, request)):
         return groups
-    if not (is_csv or (isinstance(part, Path) and ending(part) in PARQUET_ENDINGS)):
+    if not (is_csv or isinstance(part, Path)):
         return None
     from polyad.io.tables import arrow
 
@@ -66,8 +76,10 @@ def _tensor(groups: Groups, request: Request) -> SparseTensor | DenseTensor:
     wanted, origin = request.columns, groups.origin
     for place, (each, column) in enumerate(zip(wanted, groups.columns, strict=True)):
         if each.edges:
+            used = set(_used(column).tolist())  # A file may list categories that no row has.
+            texts = [text if at in used else None for at, text in enumerate(column.texts)]
             with origin.naming(place, each.column):
-                bins = each.edges.bins_of(column.texts, origin.separator)
+                bins = each.edges.bins_of(texts, origin.separator)
             groups.columns[place] = column._replace(bins=bins)
     groups, note = kept_groups(groups, request)
     notes, sizes, cells = [note, *origin.notes], groups.sizes, _cells(groups, request)
