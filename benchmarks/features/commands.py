@@ -77,10 +77,26 @@ def demo(size, seed, folder):
     return Race([POLYAD, "demo"])
 
 
-@feature("polyad demo, first run", order=0)
+def _with_new_folder(line, folder):
+    return Race(
+        ["sh", "-c", line.format(polyad=f'"{POLYAD}"', new=f'"$(mktemp -d -p "{folder}")"')]
+    )
+
+
+@feature("polyad demo, compiling", order=0, most_seconds=30)
 def first_demo(size, seed, folder):
-    script = f'NUMBA_CACHE_DIR="$(mktemp -d -p "{folder}")" "{POLYAD}" demo'
-    return Race(["sh", "-c", script])
+    return _with_new_folder("NUMBA_CACHE_DIR={new} {polyad} demo", folder)
+
+
+@feature("polyad experiment hybrid, 2 starts", order=0)
+def hybrid(size, seed, folder):
+    starts = "--starts 2 --timed-starts 2 --validation-starts 2"
+    return _with_new_folder("{polyad} experiment hybrid {new} " + starts, folder)
+
+
+@feature("polyad experiment phase, 2 trials", order=0)
+def phase(size, seed, folder):
+    return _with_new_folder("{polyad} experiment phase {new} --trials 2", folder)
 
 
 @feature("polyad network", order=0)

@@ -16,20 +16,24 @@ class Race(NamedTuple):
 
 
 class Feature(NamedTuple):
-    """`prepare` takes a size, a seed and a folder. Cost may grow as the size to this `order`."""
+    """`prepare` takes a size, a seed and a folder. Cost may grow as the size to this `order`.
+
+    At order 0 there is only one size.
+    """
 
     name: str
     prepare: Callable[[str, int, Path], Race]
     peer: str | None = None
     order: float = 1.0
+    most_seconds: float | None = None
 
 
 def listing(features):
     """A decorator that adds a `prepare` function to these features."""
 
-    def feature(name, peer=None, order=1.0):
+    def feature(name, peer=None, order=1.0, most_seconds=None):
         def add(prepare):
-            features.append(Feature(name, prepare, peer, order))
+            features.append(Feature(name, prepare, peer, order, most_seconds))
             return prepare
 
         return add

@@ -5,6 +5,7 @@ import pandas as pd
 import polyad
 from benchmarks.features import inputs
 from benchmarks.features.feature import Race, listing
+from benchmarks.scale import local_cluster
 
 FEATURES = []
 feature = listing(FEATURES)
@@ -29,6 +30,17 @@ def read_csv(size, seed, folder):
 def read_parquet(size, seed, folder):
     inputs.events(size, seed).to_parquet(path := folder / "events.parquet")
     return Race(lambda: polyad.read(path, inputs.MODES), lambda: _grouped(pd.read_parquet(path)))
+
+
+@feature("read_sharded, and its two workers' start")
+def read_sharded(size, seed, folder):
+    inputs.events(size, seed).to_parquet(path := folder / "events.parquet")
+
+    def read():
+        with local_cluster(2, "4GB", folder) as client:
+            polyad.read_sharded(path, inputs.MODES, client=client)
+
+    return Race(read)
 
 
 @feature("read, data frame", "pandas")

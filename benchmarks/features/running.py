@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import math
 import re
 import tempfile
 from pathlib import Path
@@ -63,6 +64,7 @@ def _report(table, feature, own, ratios):
         memories = (max(each.memory, _LEAST_MEMORY) for each in (large, usual))
         growths = [large.seconds / usual.seconds, next(memories) / next(memories)]
     is_met = min(ratios, default=1) >= 1 and max(growths, default=0) <= _GROWTH * 10**feature.order
+    is_met &= own[0].seconds < (feature.most_seconds or math.inf)
     table.row(
         f"`{feature.name}`",
         _numbers(1000 * each.seconds for each in own),
@@ -70,7 +72,7 @@ def _report(table, feature, own, ratios):
         _numbers(growths) + f" (order {feature.order:.3g})" * (feature.order > 1),
         feature.peer or "",
         _numbers(ratios),
-        met=is_met if growths or ratios else None,
+        met=is_met if growths or ratios or feature.most_seconds else None,
     )
 
 

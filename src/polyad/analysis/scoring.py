@@ -77,7 +77,7 @@ class Calibration(NamedTuple):
 def adapt(model: Model, new: SparseTensor, free: int | None) -> Model:
     if free is not None:
         return folded_in(model, new, free, robust=True)
-    fullest = np.argsort(new.values)[-FULLEST:]
+    fullest = np.argpartition(new.values, -min(FULLEST, new.nnz))[-FULLEST:]
     total = steady_total(model, new.coords[fullest], new.values[fullest], new.total)
     return Model(model.shares * total, model.factors, model.modes)
 

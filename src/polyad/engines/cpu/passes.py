@@ -25,7 +25,7 @@ _MOST_PRODUCTS = 8_000_000
 # Poisson counts are always a list. With this share of nonzeros, blocks are quicker all the same.
 _FULL = 0.4
 _LEAST_DIFFERENCE = 1e-4
-_ROUGH_CELLS, _ROUGH_SIZES = 500_000, (1e-9, 1e9)
+_ROUGH_CELLS, _ROUGH_SIZES = 100_000, (1e-9, 1e9)
 
 _pairs = cache(np.tril_indices)
 
