@@ -117,3 +117,10 @@ def test_default_planted_tensor_is_a_hundredth_of_a_percent_dense():
     assert 96_000 < tensor.nnz < 100_000
     assert model.weights.sum() == pytest.approx(90_000)
     assert oracles.same_cells(tensor, polyad.planted(seed=0).tensor)
+
+
+def test_marginals_of_many_cells_and_of_none():
+    dense = np.random.default_rng(0).poisson(1, (50, 40, 60))
+    tensor = SparseTensor.from_dense(dense)
+    assert np.array_equal(tensor.marginal(1), dense.sum(axis=(0, 2)))
+    assert SparseTensor([], [], (2, 3)).marginal(1).tolist() == [0, 0, 0]

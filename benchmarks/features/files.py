@@ -37,7 +37,7 @@ def read_sharded(size, seed, folder):
     inputs.events(size, seed).to_parquet(path := folder / "events.parquet")
 
     def read():
-        with local_cluster(2, "4GB", folder) as client:
+        with local_cluster(2, folder, "4GB") as client:
             polyad.read_sharded(path, inputs.MODES, client=client)
 
     return Race(read)

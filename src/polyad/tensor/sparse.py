@@ -149,8 +149,13 @@ class SparseTensor:
 
     def marginal(self, axis: int) -> NDArray[np.float64]:
         """The total of each slice of a mode."""
-        totals = np.bincount(self.coords[:, axis], self.values, self.shape[axis])
-        return totals.astype(np.float64, copy=False)
+        totals = np.zeros(self.shape[axis])
+        # bincount copies what it is given, so it is given what stays in the cache.
+        step = max(2**15, len(totals))
+        for at in range(0, self.nnz, step):
+            cells = slice(at, at + step)
+            totals += np.bincount(self.coords[cells, axis], self.values[cells], len(totals))
+        return totals
 
     def with_values(self, values: ArrayLike) -> "SparseTensor":
         """The same cells and modes with other values."""
