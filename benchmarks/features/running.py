@@ -14,7 +14,7 @@ from benchmarks.measuring import Table
 
 _GROWTH = 1.2  # times that of the input
 # A peer this slow on one size is not run on the next.
-_PATIENCE = 1.5
+_PATIENCE = 3
 # Under this many bytes, memory is the allocator's noise.
 _LEAST_MEMORY = 8e6
 

@@ -114,6 +114,8 @@ class _Progress(NamedTuple):
 
 
 def _pushed(factor: Doubles, before: Doubles, momentum: float, problem: Problem) -> Doubles:
+    if not momentum:
+        return factor.copy()
     ahead = factor - before
     ahead *= momentum
     ahead += factor

@@ -52,8 +52,10 @@ class Observations:
 
     @cached_property
     def count(self) -> int:
-        stored = self.tensor.nnz if isinstance(self.tensor, SparseTensor) else len(self.values)
-        return stored + self.zeros
+        if isinstance(self.tensor, SparseTensor):
+            return self.tensor.nnz + self.zeros
+        gaps = np.count_nonzero(np.isnan(self.tensor.values)) if self._has_nan else 0
+        return self.tensor.cells - int(gaps)
 
     @property
     def missing(self) -> int:

@@ -15,7 +15,7 @@ from polyad.engines.cpu.team import Team
 from polyad.engines.problem import ALWAYS_EXACT_CELLS, MOST_EXACT_CELLS
 from polyad.engines.protocol import Factors
 from polyad.kernels.least_squares import least_squares, scratch_for
-from polyad.kernels.packed import Reals
+from polyad.kernels.packed import Integers, Reals
 from polyad.tensor import DenseTensor, Model
 from polyad.tensor.arrays import Doubles
 from polyad.tensor.unfolding import split_of
@@ -28,6 +28,12 @@ _LEAST_DIFFERENCE = 1e-4
 _ROUGH_CELLS, _ROUGH_SIZES = 100_000, (1e-9, 1e9)
 
 _pairs = cache(np.tril_indices)
+
+
+@cache
+def _triangle(rank: int) -> Integers:
+    """A column of the places of a flat matrix's lower triangle."""
+    return np.ravel_multi_index(_pairs(rank), (rank, rank))[:, None]
 
 
 def _uncancelled(factors: Factors) -> float:
@@ -95,7 +101,7 @@ class CpuPasses:
             stale = stale if self._data.missing else range(axis, axis + 1)
 
     def observed_grams(self, factors: Factors, axis: int, gram: Doubles) -> Doubles:
-        triangle: Doubles = gram[_pairs(len(gram))][:, None]
+        triangle: Doubles = gram.take(_triangle(len(gram)))
         if not self._data.missing:
             return triangle
         checks.fits_in_memory("ALS with missing cells", 16 * len(triangle) * factors[axis].shape[1])
@@ -175,7 +181,8 @@ class CpuPasses:
     def _filled(self) -> Doubles:
         values = self._data.tensor.values
         return self._store.once(
-            "filled", lambda: np.nan_to_num(values) if self._data.missing else values
+            "filled",
+            lambda: np.where(np.isnan(values), 0, values) if self._data.missing else values,
         )
 
     def _formula(self, kind: Kind, own: int, zero: int) -> Formula:
