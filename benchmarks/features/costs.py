@@ -20,6 +20,13 @@ _, status, usage = os.wait4(child.pid, 0)
 print(time.perf_counter() - began, usage.ru_maxrss * 1024)
 sys.exit(status != 0)
 """
+_LIBC = ctypes.CDLL(None)
+_MOST_ARENAS = -8  # mallopt's name for it
+
+
+def share_one_heap():
+    """Other threads' heaps keep freed pages, which would hide part of the next call's peak."""
+    _LIBC.mallopt(_MOST_ARENAS, 1)
 
 
 class Cost(NamedTuple):
@@ -40,7 +47,7 @@ def cost(action, is_warm):
 
 def _seconds(call):
     """With cold caches and fresh pages, like a user's one call. A loop favours small inputs."""
-    ctypes.CDLL(None).malloc_trim(0)
+    _LIBC.malloc_trim(0)
     _EVICTOR[::64] += 1
     began = time.perf_counter()
     call()
@@ -48,7 +55,7 @@ def _seconds(call):
 
 
 def _call(call):
-    ctypes.CDLL(None).malloc_trim(0)
+    _LIBC.malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
     before = _peak()
     return Cost(_seconds(call), _peak() - before)

@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks.features import commands, files, fits, results, spikes, tensors
-from benchmarks.features.costs import cost
+from benchmarks.features.costs import cost, share_one_heap
 from benchmarks.features.feature import SIZES
 from benchmarks.measuring import Table
 
@@ -31,6 +31,7 @@ def features(options):
             "Its time over ours",
         ),
     )
+    share_one_heap()
     listed = [
         each
         for group in (tensors, files, fits, results, spikes, commands)

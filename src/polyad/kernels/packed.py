@@ -102,4 +102,4 @@ def unpack(packed: Packed, modes: tuple[Mode, ...]) -> Model:
     for block, sums in zip(np.split(rows, starts[1:-1]), all_sums, strict=True):
         factors.append(block / np.where(sums > 0, sums, 1))
         factors[-1][:, sums == 0] = 1 / len(block)
-    return Model(packed.weights[:rank], factors, modes)
+    return Model.of_checked(packed.weights[:rank], factors, modes)

@@ -81,6 +81,9 @@ class Store:
     def source(self, stratified: bool) -> "Source":
         from polyad.kernels.sampling import source_of
 
+        # Only Adam samples Poisson counts, and the stage after it needs the room.
+        if self.problem.is_poisson and self.sparse.nnz > _MOST_NONZEROS_REMEMBERED:
+            return source_of(self.problem.data, stratified)
         return self.once(f"source {stratified}", lambda: source_of(self.problem.data, stratified))
 
     def completed(self) -> SparseTensor:
