@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.test_kernels import run_python
+from tests.running import python
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's resource limits")
 
@@ -123,7 +123,7 @@ print(json.dumps([outcomes, threading.active_count(), os.listdir()]))
 def child(tmp_path_factory):
     folder = str(tmp_path_factory.mktemp("limits"))
     given = f"folder, requests, endless = {folder!r}, {[*REFUSALS, *ENDLESS]!r}, {ENDLESS!r}"
-    return json.loads(run_python(given + CHILD))
+    return json.loads(python("-c", given + CHILD))
 
 
 def test_a_request_past_the_limits_is_refused_with_its_cause(child):

@@ -11,7 +11,7 @@ from polyad.kernels.vector import FEATURES
 from polyad.pca.methods.swarm import Swarm
 from polyad.pca.observed import Observed
 from tests.pca.oracles import outer, rotated, units
-from tests.test_kernels import run_python
+from tests.running import python
 
 SPECTRAL = ["unfolding", "partial-trace", "hss", "homotopy", "kikuchi"]
 LOCAL = ["power", "gradient", "langevin", "amp", "smpi", "summit", "auto"]
@@ -198,7 +198,7 @@ for array in *cubes, *(random.normal(size=shape) for shape in shapes):
     print(np.abs(Swarm(observed, 1).pull(np.float32(chains)) - observed.pull(chains)).mean())
 """
     processor = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": features}
-    errors = run_python(script, NUMBA_BOUNDSCHECK="1", **processor).split()
+    errors = python("-c", script, NUMBA_BOUNDSCHECK="1", **processor).split()
     assert len(errors) == 10
     assert max(float(errors[0]), float(errors[5])) < 0.004
     # Fewer entries average less of the rounding away.
