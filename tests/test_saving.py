@@ -1,5 +1,6 @@
 """Whatever goes wrong while polyad writes, the old file survives."""
 
+import csv
 import errno
 import os
 import resource
@@ -9,6 +10,8 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 
 import polyad
@@ -139,3 +142,22 @@ def test_a_journal_outlives_a_full_disk(tmp_path):
 def test_a_tensor_is_not_written_under_another_formats_name(small, tmp_path):
     with pytest.raises(ValueError, match=r"such as \.tns"):
         polyad.write(tmp_path / "x.npy", small)
+
+
+def test_a_frames_cells_are_written_as_they_are(tmp_path):
+    numbers = [0.1 + 0.2, 1e-300, -2.5e17, np.inf]
+    frame = pd.DataFrame(
+        {
+            "=label": pd.Categorical(["@x", 'a,"b"\n', None, "007"]),
+            "mixed": [1, True, "-1", [2]],
+            "real": numbers,
+            "gaps": pd.array([2**62 + 1, None, 3, 4], "Int64"),
+        }
+    )
+    polyad.write(tmp_path / "t.csv", frame)
+    with (tmp_path / "t.csv").open(encoding="utf-8-sig", newline="") as text:
+        labels, mixed, reals, gaps = zip(*csv.reader(text), strict=True)
+    assert labels == ("'=label", "'@x", 'a,"b"\n', "", "007")
+    assert mixed[1:] == ("1", "True", "'-1", "[2]")
+    assert list(map(float, reals[1:])) == numbers
+    assert gaps[1:] == (str(2**62 + 1), "", "3", "4")

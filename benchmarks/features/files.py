@@ -82,6 +82,13 @@ def write_model(size, seed, folder):
     return Race(lambda: polyad.write(path, model), lambda: pyttb.export_data(theirs, path))
 
 
+@feature("write, scores", "pandas")
+def write_scores(size, seed, folder):
+    fit, path = inputs.fitted(size, seed), folder / "scores.csv"
+    scores = fit.score(fit.tensor)
+    return Race(lambda: polyad.write(path, scores), lambda: scores.to_csv(path, index=False))
+
+
 @feature("read_model", "pyttb")
 def read_model(size, seed, folder):
     import pyttb

@@ -1,5 +1,6 @@
 """`write`: Tensor Toolbox text, and CSV that is safe to open in a spreadsheet."""
 
+import codecs
 import gzip
 from contextlib import nullcontext
 from pathlib import Path
@@ -83,14 +84,24 @@ def _write_rows(stream: IO[bytes], rows: NDArray[Any], form: bytes, last: bytes 
 
 
 def _write_frame(stream: IO[bytes], frame: Any) -> None:
-    safe = frame.rename(columns=_as_text)
-    for place, kind in enumerate(safe.dtypes):
-        if kind.kind not in "biuf":
-            safe.isetitem(place, safe.iloc[:, place].map(_as_text))
-    # The mark at the start tells Excel that this is UTF-8.
-    options = {"encoding": "utf-8-sig", "errors": "backslashreplace", "lineterminator": "\r\n"}
-    safe.to_csv(stream, index=False, mode="wb", **options)
+    """Arrow formats numbers several times as fast as pandas."""
+    import pyarrow as pa
+    from pyarrow import csv
+
+    def column(series: Any) -> Any:
+        if series.dtype.kind in "biuf":
+            return pa.array(series, from_pandas=True)
+        if series.dtype == object:  # Among objects, 1 and True would count as one label.
+            series = series.map(_as_text, na_action="ignore")
+        ids, labels = series.factorize()
+        texts = pa.array(map(_as_text, labels), pa.large_string())
+        return texts.take(pa.array(ids, mask=ids < 0))
+
+    columns = [column(series) for _, series in frame.items()]
+    stream.write(codecs.BOM_UTF8)  # It tells Excel that this is UTF-8.
+    csv.write_csv(pa.table(columns, list(map(_as_text, frame.columns))), stream)
 
 
-def _as_text(cell: object) -> object:
-    return f"'{cell}" if isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA) else cell
+def _as_text(cell: object) -> str:
+    is_formula = isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA)
+    return "'" * is_formula + str(cell).encode(errors="backslashreplace").decode()
