@@ -1,6 +1,6 @@
 """Small CSV files and plain pandas frames, read sooner than a database could be started.
 
-Each function gives None for a table with a type, or a spelling of times, that needs DuckDB.
+Each function gives None for a table with a type, or a spelling of times, that needs another reader.
 """
 
 import re
