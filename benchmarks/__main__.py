@@ -11,6 +11,7 @@ from benchmarks.features.running import features
 from benchmarks.general import adam_losses, dense_als, lbfgsb, recovery, restarts, sparse_als
 from benchmarks.gpu import gpu
 from benchmarks.iterations import adam, mu, threads
+from benchmarks.load import load
 from benchmarks.networks import moments
 from benchmarks.processes import memory, startup
 from benchmarks.roofline import roofline
@@ -18,7 +19,7 @@ from benchmarks.scale import hundred_million, shards, spilling
 from benchmarks.search import newton, planted, search
 from benchmarks.spikes import false_alarms, order_four, other_spikes, spikes
 
-_COUNTS = mu, adam, roofline, threads, startup, memory, newton, search, planted
+_COUNTS = mu, adam, roofline, threads, load, startup, memory, newton, search, planted
 _LOSSES = dense_als, sparse_als, lbfgsb, adam_losses, recovery, restarts
 _PCA = spikes, order_four, other_spikes, false_alarms, moments
 _ANALYSIS, _SCALE = (ranks, anomalies, plumbing), (shards, spilling, hundred_million, gpu)
@@ -32,7 +33,7 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, default=0, help="draws other tensors")
     parser.add_argument("--repeats", type=int, default=10, help="seeds for each default fit")
     parser.add_argument("--threads", type=int, default=1, help="for the races with other losses")
-    parser.add_argument("--only", default="", help="a pattern for the names of the features")
+    parser.add_argument("--only", default="", help="a pattern for the names of rows")
     parser.add_argument("--sparten", help="the path of SparTen's program, to time it too")
     options = parser.parse_args()
     if unknown := set(options.names) - set(BENCHMARKS):

@@ -2,11 +2,13 @@ import logging
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import polyad
 from polyad.cli import main
-from polyad.engines.gpu import opened
+from polyad.engines.cpu import team
+from polyad.engines.gpu import opened_with_triton
 
 TABLE = "who,what,n\nann,x,30\nann,y,10\nbob,z,1200\n"
 
@@ -31,8 +33,14 @@ def small():
 
 @pytest.fixture
 def many_cores(monkeypatch):
-    """Lets a test ask for more threads than the machine has."""
+    """Gives a test all the threads that it asks for, however few cores are free."""
     monkeypatch.setattr("polyad.checks.available_cores", lambda: 8)
+    monkeypatch.setattr(team, "has_own_core", lambda _: True)
+    monkeypatch.setattr(team, "_QUIET_AT", np.zeros(1, np.int64))
+    monkeypatch.setattr(team, "_TOLERATED_DEBT", 2**62)
+    monkeypatch.setattr(team, "_PATIENCE", 60 * 10**9)
+    monkeypatch.setattr(team.Team, "_pause", 0)
+    monkeypatch.setattr(team.Team, "_paused_until", 0)
 
 
 @pytest.fixture
@@ -63,6 +71,6 @@ def client():
 def gpu():
     """A real GPU, or Triton's interpreter if TRITON_INTERPRET=1."""
     try:
-        return opened("cuda")
+        return opened_with_triton("cuda")
     except ValueError as missing:
         pytest.skip(str(missing))

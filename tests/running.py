@@ -1,8 +1,13 @@
-"""Running Python in a new process."""
+"""Running Python in a new process, and marks for what only some systems can run."""
 
 import os
 import subprocess
 import sys
+
+import pytest
+
+posix_only = pytest.mark.skipif(sys.platform == "win32", reason="needs signals, links or rlimits")
+windows_only = pytest.mark.skipif(sys.platform != "win32", reason="needs Windows's file locks")
 
 
 def python(*arguments, **environment):

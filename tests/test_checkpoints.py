@@ -10,6 +10,7 @@ import polyad
 from polyad import ALS, LBFGSB, MU, PDNR, Adam, Cycle
 from polyad.stages import Adaptive, Merge, Pool
 from tests import oracles
+from tests.running import posix_only
 
 QUICK_ADAM = Adam(6, samples=(50, 50), steps=50, rate=0.05)
 FITS = {
@@ -56,6 +57,7 @@ def test_a_fit_cut_short_again_and_again_ends_with_the_same_bits(
         assert oracles.same_bits(own.model, other.model)
 
 
+@posix_only
 def test_a_killed_process_resumes_without_starting_over(small, tmp_path, monkeypatch):
     script = """
 import os, signal, sys, polyad, polyad.cp.diary

@@ -17,6 +17,7 @@ from polyad.executors import gathered
 from polyad.experiments.phase.plan import plan_for
 from polyad.experiments.phase.running import run_experiment
 from tests import oracles
+from tests.running import posix_only
 from tests.test_engines import TENSORS, as_parquet, assert_same_fit
 
 
@@ -161,6 +162,7 @@ def test_the_command_line_reaches_a_scheduler(client, events, run):
     assert "not Parquet" in run(f"fit t.csv --modes who what -r 1 --sharded {address}")[2]
 
 
+@posix_only
 def test_a_worker_killed_in_mid_fit_changes_nothing(client, tmp_path):
     modes = as_parquet(TENSORS["cube"], tmp_path)
     shards = polyad.read_sharded(tmp_path, modes, "n", client=client, shard_size=500)

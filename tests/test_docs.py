@@ -12,6 +12,7 @@ import pytest
 
 import polyad
 from polyad.cli import app, main
+from tests.running import posix_only
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md"))]
@@ -82,6 +83,7 @@ def test_a_pages_examples_run_and_their_assertions_hold(page, folder, request):
     run_commands(page)
 
 
+@posix_only
 def test_the_tutorial_finds_the_blizzard(reference, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("flights.csv.gz").symlink_to(reference / "data/flights_nyc2013.csv.gz")

@@ -111,6 +111,24 @@ def test_counting_passes_agree(case):
     )
 
 
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_a_row_with_very_many_nonzeros_keeps_its_events(device, request):
+    """Summed one by one in single precision, these rows would be 0.4% off."""
+    if device == "cuda":
+        request.getfixturevalue("gpu")
+    length = 500_000
+    problem = problem_of(np.ones((length, 2)))
+    engine = Placement(1, device).launcher(problem, 3, 0, Control()).open_engine(1)
+    counts = np.float32(np.outer(engine.counting.marginals, [0.3, 0.1, 0.6]))
+    shared = next(engine.counting.tempered_passes(counts, np.ones(1), np.zeros(1), 1))
+    np.testing.assert_allclose(shared[-2:], counts[-2:], rtol=1e-3)
+    sums = engine.counting.sum_neighbours(np.full((length + 2, 1), 0.15, np.float32))
+    np.testing.assert_allclose(sums[-2:], 0.3 * length, rtol=1e-3)
+    start = Model([2 * length], [np.full((length, 1), 1 / length), [[0.3], [0.7]]])
+    swept = next(engine.sweeps(lambda: start, MU(1, 1)._rule())).iterate
+    np.testing.assert_allclose(swept.model().factors[1], 0.5, rtol=1e-5)
+
+
 @pytest.mark.parametrize("case", ["cube"], indirect=True)
 @pytest.mark.parametrize(
     "method", [None, Cycle([Spectral(2), Temper(0.9, 8), Merge(), EM(20)])], ids=["default", "own"]
@@ -119,7 +137,7 @@ def test_searches_reach_the_same_optimum(case, method):
     tensor, elsewhere = case
     own = polyad.fit(tensor, 3, seed=0)
     other = polyad.fit(rank=3, method=method, starts=1, seed=0, **elsewhere)
-    assert other.converged or method
+    assert other.converged == (method is None)
     assert other.objective == pytest.approx(own.objective, rel=1e-3 if method else 1e-6)
     assert polyad.match_score(own.model, other.model) > 0.99
 

@@ -13,6 +13,10 @@ import numpy as np
 import openpyxl
 import pytest
 
+from tests.running import posix_only
+
+pytestmark = posix_only
+
 FROZEN = Path(__file__).parent / "data" / "model-v1.npz"
 CHILD = """
 import contextlib, io, json, resource, sys

@@ -13,6 +13,7 @@ import pytest
 import polyad
 from polyad import MU, Adam, Cycle, Mode, Model, SparseTensor
 from tests import oracles
+from tests.running import posix_only
 
 QUICK_ADAM = Adam(2, samples=(100, 100), steps=200)
 METHODS = {
@@ -170,6 +171,7 @@ def test_time_limit_returns_the_best_so_far(small):
 
 
 @pytest.mark.parametrize("starts", [1, 5])
+@posix_only
 def test_ctrl_c_returns_the_best_so_far(starts):
     tensor, _ = polyad.planted((100, 100, 100), 3, 30_000, seed=0)
     once = threading.Lock()

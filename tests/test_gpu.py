@@ -15,6 +15,7 @@ from polyad.cp.driver import Control
 from polyad.engines import AdamSettings
 from polyad.pca.observed import Observed
 from tests import oracles
+from tests.running import python
 from tests.test_adam import exact_gradient
 from tests.test_engines import TENSORS, assert_same_fit
 
@@ -43,6 +44,36 @@ for call, given in (polyad.fit, [np.eye(3), 1]), (polyad.pca.recover, [np.eye(3)
         polyad.fit(np.ones((2, 2)), 1, device="gpu")
 
 
+def test_a_missing_c_compiler_is_named(gpu, monkeypatch, tmp_path):
+    import triton
+    from triton.runtime import build
+
+    class Driver:
+        """As Triton's own, it compiles a module when it is first used."""
+
+        @property
+        def active(self):
+            return build.compile_module_from_src("int unused;", "bridge")
+
+    monkeypatch.setattr(triton.runtime, "driver", Driver())
+    monkeypatch.setattr("polyad.engines.gpu.device.Device.__init__", lambda *_: None)
+    monkeypatch.setattr(type(gpu), "is_interpreted", False, raising=False)
+    monkeypatch.setenv("CC", str(tmp_path / "none"))
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    with pytest.raises(ValueError, match="needs a C compiler"):
+        polyad.fit(TENSORS["cube"], 3, device="cuda")
+
+
+def test_tensor_pca_needs_no_triton(gpu):
+    script = """
+import sys
+sys.modules["triton"] = sys.modules["array_api_compat"] = None
+from polyad import pca
+print(pca.recover(pca.spiked(12, 3, c=6, seed=0).tensor, seed=0, device="cuda").detected)
+"""
+    assert python("-c", script) == "True\n"
+
+
 def test_the_kernels_compile_for_an_h100(gpu):
     script = """
 import triton
@@ -50,7 +81,7 @@ from triton.backends.compiler import GPUTarget
 from polyad.kernels.gpu.sparse import add_products, values_at
 for real, rank, width, block in ("fp32", 20, 32, 32), ("fp64", 1, 1, 128):
     sizes = {"ORDER": 3, "RANK": rank, "WIDTH": width, "BLOCK": block}
-    kinds = {"rows": "*i32", "weights": "*fp64", "count": "i32", "size": "i32"}
+    kinds = {"rows": "*i32", "weights": "*fp64", "sums": "*fp64", "count": "i32", "size": "i32"}
     for kernel, choices in (
         (values_at, {}),
         (add_products, {"FIRST": 1, "LAST": 2, "DIVIDE": True}),
@@ -67,7 +98,7 @@ for real, rank, width, block in ("fp32", 20, 32, 32), ("fp64", 1, 1, 128):
 
 
 def test_many_blocks_and_whole_blocks_within_a_row_add_up(gpu, monkeypatch):
-    monkeypatch.setattr("polyad.engines.gpu.device._INTERPRETED_TILE", 128)
+    monkeypatch.setattr("polyad.engines.gpu.launches._INTERPRETED_TILE", 128)
     tensor = SparseTensor.from_dense(np.random.default_rng(0).poisson(2, (3, 30, 4)))
     own, other = (polyad.fit(tensor, 5, method=MU(1, 1), seed=0, device=d) for d in ("cpu", "cuda"))
     assert_same_fit(own, other, 1e-6)
@@ -90,7 +121,7 @@ def test_starts_share_launches_and_keep_their_own_results(gpu, monkeypatch):
 
 
 def test_too_little_memory_gets_the_size_needed(gpu, monkeypatch):
-    monkeypatch.setattr(type(gpu), "free_bytes", lambda self: 1e4)
+    monkeypatch.setattr("polyad.engines.gpu.device.Device.free_bytes", lambda self: 1e4)
     with pytest.raises(ValueError, match=r"needs 0\.\d+ GB of GPU memory; 0.00 GB is free"):
         polyad.fit(TENSORS["cube"], 3, device="cuda")
     with pytest.raises(ValueError, match=r"needs 0\.\d+ GB of GPU memory"):

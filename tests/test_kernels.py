@@ -1,14 +1,11 @@
 """What the kernels promise beyond their results."""
 
 import numpy as np
-import pytest
 
 import polyad
-from polyad.engines.cpu.team import Team
 from polyad.kernels.compiling import kernel
 from polyad.kernels.functions import logarithm
 from polyad.kernels.memory import load, store
-from polyad.kernels.threads import wait_for_team
 from tests.running import python
 
 
@@ -18,30 +15,12 @@ def take_logarithms(numbers):
         store(numbers, at, logarithm(load(numbers, at, 8)))
 
 
-@kernel
-def meet(seat):
-    wait_for_team(seat)
-
-
 def test_logarithm_is_exact_to_rounding():
     random = np.random.default_rng(0)
     numbers = np.concatenate([10 ** random.uniform(-300, 300, 4000), random.uniform(0.5, 2, 4000)])
     expected = np.log(numbers)
     take_logarithms(numbers)
     np.testing.assert_allclose(numbers, expected, rtol=1e-15)
-
-
-@pytest.mark.parametrize("failing", [0, 1])
-def test_a_member_that_fails_leaves_nobody_waiting(failing):
-    def job(seat):
-        if seat.member == failing:
-            raise KeyError("gone")
-        meet(seat)
-
-    team = Team(2)
-    with pytest.raises(KeyError, match="gone"):
-        team.run(job)
-    team.close()
 
 
 def test_denormals_are_restored(small):

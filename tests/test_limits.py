@@ -4,13 +4,15 @@ import json
 from dataclasses import replace
 
 import numpy as np
+import psutil
 import pytest
 
 import polyad
 from polyad import Model
+from polyad.capacity import available_memory
 from polyad.stages import ALS, EM, LBFGSB, MU, Adam, Cycle, Outcome, Pool, Search, Stage, Stop
 from tests import oracles
-from tests.running import python
+from tests.running import posix_only, python
 
 TOO_LARGE = {
     "polyad.fit(ids, 2)": "if they are ids",
@@ -54,10 +56,17 @@ print(json.dumps(messages))
 """
 
 
+@posix_only
 def test_too_much_is_refused_under_caps_on_memory_and_time():
     messages = json.loads(python("-c", _UNDER_CAPS, *TOO_LARGE, OPENBLAS_NUM_THREADS="1"))
     for request, cause in TOO_LARGE.items():
         assert cause in messages[request], request
+
+
+def test_the_machines_memory_is_known_on_every_system():
+    assert 10**8 < available_memory() <= psutil.virtual_memory().total
+    with pytest.raises(ValueError, match="GB of memory"):
+        polyad.planted(events=10**13)
 
 
 def test_more_rows_than_kernels_can_number_are_refused(monkeypatch):

@@ -8,6 +8,7 @@ import pytest
 import polyad
 from polyad import Mode
 from tests import oracles
+from tests.running import posix_only
 
 
 @pytest.fixture(scope="module")
@@ -72,6 +73,7 @@ def test_a_file_of_format_version_1_opens_whole():
     assert calibration.slices[0].knots == [0, 2.874729615842726]
 
 
+@posix_only
 def test_saving_keeps_permissions_and_links(fit, tmp_path):
     (tmp_path / "real").touch(0o600)
     (tmp_path / "link").symlink_to("real")

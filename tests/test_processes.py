@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_info
 
 import polyad
 from tests import oracles
-from tests.running import python
+from tests.running import posix_only, python
 
 
 def test_fits_from_several_threads_match_those_in_turn(many_cores):
@@ -54,7 +54,7 @@ if __name__ == "__main__":
 """
 
 
-@pytest.mark.parametrize("kind", ["fork", "spawn"])
+@pytest.mark.parametrize("kind", [pytest.param("fork", marks=posix_only), "spawn"])
 def test_workers_give_the_parents_results(kind, tmp_path):
     rows = np.random.default_rng(0).integers(0, 30, (12_000, 3))
     np.savetxt(table := tmp_path / "t.csv", rows, "%d", ",", header="a,b,c", comments="")

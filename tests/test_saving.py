@@ -3,7 +3,6 @@
 import csv
 import errno
 import os
-import resource
 import signal
 import subprocess
 import sys
@@ -16,6 +15,7 @@ import pytest
 
 import polyad
 from polyad.io.journal import Journal
+from tests.running import posix_only, windows_only
 
 FROZEN = Path(__file__).parent / "data" / "model-v1.npz"
 FIT = polyad.load(FROZEN)
@@ -38,6 +38,7 @@ def write(request, monkeypatch):
 @contextmanager
 def disk_with_room(size):
     """The system refuses to write a file past this size."""
+    resource = pytest.importorskip("resource")
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
     try:
@@ -68,6 +69,7 @@ def test_ctrl_c(write, tmp_path, monkeypatch, step):
     assert contents(tmp_path) == {"out": b"old"}
 
 
+@posix_only
 def test_a_kill_leaves_the_old_file_and_a_draft_that_resuming_clears(tmp_path):
     Journal(tmp_path, {"n": 1}, ())
     (tmp_path / "out").write_bytes(b"old")
@@ -84,6 +86,7 @@ polyad.load(sys.argv[1]).save(sys.argv[2])
     assert contents(tmp_path) == before
 
 
+@posix_only
 @pytest.mark.parametrize(
     ("name", "cause"),
     [
@@ -117,6 +120,37 @@ def test_the_command_finds_that_it_cannot_write_before_it_fits(run, monkeypatch,
     monkeypatch.setattr(polyad, "fit", lambda *_, **__: pytest.fail("it began to fit"))
     message = "polyad: error: out: No space left on device\n"
     assert run(f"fit t.csv -r 2 --modes who what {option} out") == (2, "", message)
+
+
+@windows_only
+@pytest.mark.parametrize("option", ["-o", "--report", "--csv"])
+def test_an_output_that_is_held_open_is_found_before_the_fit(run, monkeypatch, option):
+    monkeypatch.setattr(polyad, "fit", lambda *_, **__: pytest.fail("it began to fit"))
+    with Path("out").open("w"):
+        status, _, error = run(f"fit t.csv -r 2 --modes who what {option} out")
+    assert (status, error) == (
+        2,
+        "polyad: error: out: another program has it open; close it there\n",
+    )
+
+
+@windows_only
+def test_an_output_that_is_opened_meanwhile_is_written_beside_it(tmp_path):
+    (path := tmp_path / "out.npz").write_bytes(b"old")
+    with path.open("rb"), pytest.raises(PermissionError, match="written instead") as failure:
+        FIT.save(path)
+    (rescued,) = set(tmp_path.iterdir()) - {path}
+    assert rescued.name in str(failure.value)
+    assert polyad.load(rescued).objective == FIT.objective
+    assert path.read_bytes() == b"old"
+
+
+def test_a_pattern_that_matches_nothing_is_named(run):
+    status, _, error = run("fit logs/*.csv -r 2 --modes who what")
+    assert (status, error) == (
+        2,
+        f"polyad: error: {Path('logs/*.csv')}: No file matches this pattern\n",
+    )
 
 
 def test_a_checkpoint_outlives_a_full_disk(small, tmp_path):

@@ -73,6 +73,16 @@ class Pool(NamedTuple):
             )
         return cls(executor)
 
+    def is_open(self) -> bool:
+        """Whether it still takes work."""
+        if self.client:
+            return bool(self.client.status == "running")
+        try:
+            self.executor.submit(int).cancel()
+        except RuntimeError:  # What an executor raises once it is shut down, or broken.
+            return False
+        return True
+
     def shared(self, value: Item) -> Item:
         """Stands for a value that many tasks take, so that a cluster is sent it only once."""
         stand_in: Item = broadcast(self.client, value) if self.client else value

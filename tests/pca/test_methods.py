@@ -1,6 +1,5 @@
 import itertools
 import math
-from contextlib import closing
 
 import numpy as np
 import pytest
@@ -10,6 +9,7 @@ from polyad.engines.cpu.fibres import ByteFibres
 from polyad.kernels.vector import FEATURES
 from polyad.pca.methods.swarm import Swarm
 from polyad.pca.observed import Observed
+from polyad.pca.threads import on_threads
 from tests.pca.oracles import outer, rotated, units
 from tests.running import python
 
@@ -171,7 +171,8 @@ def test_rounded_and_exact_contractions_match_einsum(shape):
         pull = np.einsum(array, range(order), *others, [mode, 9], optimize="greedy")
         expected.append(pull * observed.pull_scale(mode))
     np.testing.assert_allclose(observed.pull(chains), np.vstack(expected), atol=1e-12)
-    with closing(Swarm(observed, threads=2)) as swarm:
+    with on_threads(2):
+        swarm = Swarm(observed)
         error = swarm.pull(chains.astype(np.float32)) - np.vstack(expected)
         assert np.linalg.norm(error) < 0.02 * np.linalg.norm(np.vstack(expected))
         if is_cube:
@@ -195,7 +196,7 @@ shapes = [(3, 5, 9, 6), (1, 1, 2), (1, 70, 1), (2, 1, 2, 1, 3), (17, 2, 33)]
 for array in *cubes, *(random.normal(size=shape) for shape in shapes):
     observed = Observed.of(array)
     chains = observed.normalised(observed.gaussian(random, 32))
-    print(np.abs(Swarm(observed, 1).pull(np.float32(chains)) - observed.pull(chains)).mean())
+    print(np.abs(Swarm(observed).pull(np.float32(chains)) - observed.pull(chains)).mean())
 """
     processor = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": features}
     errors = python("-c", script, NUMBA_BOUNDSCHECK="1", **processor).split()

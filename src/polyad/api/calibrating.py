@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from polyad.analysis.holdout import split_events
 from polyad.analysis.scoring import Calibration, adapt, listed
 from polyad.analysis.smoothing import smoothed
-from polyad.api.refitting import event_size, refit
+from polyad.api.placement import Placement
+from polyad.api.refitting import drawn_seed, event_size, refit
 from polyad.cp.tempering import EM
 from polyad.tensor import Model, SparseTensor
 from polyad.tensor.arrays import Cells
@@ -37,7 +38,9 @@ def completed(tensor: SparseTensor, gaps: Cells, model: Model, seed: int) -> Spa
     return SparseTensor(*cells, tensor.shape, tensor.modes)
 
 
-def calibrate(model: Model, tensor: SparseTensor, free: int | None, seed: int) -> Calibration:
+def calibrate(
+    model: Model, tensor: SparseTensor, free: int | None, seed: int, placement: Placement
+) -> Calibration:
     """Hold out the latest slices of a timeline, random ones of another `free` mode, or events."""
     random, event = np.random.default_rng([seed, 2]), event_size(tensor)
     held_slices = None
@@ -53,7 +56,14 @@ def calibrate(model: Model, tensor: SparseTensor, free: int | None, seed: int) -
         parts = split(tensor, held_slices, free, random)
     kept, held = parts
     if kept.nnz:
-        model = refit(kept, model.rank, random, method=_REFIT, init=smoothed(model, event))
+        model = refit(
+            kept,
+            model.rank,
+            drawn_seed(random),
+            placement,
+            method=_REFIT,
+            init=smoothed(model, event),
+        )
     model = smoothed(model, event)
     if is_sharded:
         return Calibration.of(model, held, free, *sharded_scoring.held_cells(model, held, free))

@@ -87,7 +87,8 @@ def fit(
     seed
         The same seed gives the same bits, on any number of threads.
     threads
-        By default, every core that this process may use; on an executor, one for each start.
+        The most to use, here and in the result's `trust`, `report` and `save`. By default one for
+        each core that this process may use; on an executor, one for each start.
     executor
         A `concurrent.futures.Executor` or a Dask client to run the starts on.
     device
@@ -154,13 +155,13 @@ def fit(
     began = time.perf_counter()
     # What a checkpoint records must not depend on the clock.
     problem = tuned(problem, rank, seed, placement, math.inf if folder else began + limit / 2)
-    placement = replace(placement, checkpoint=folder)
+    recorded = replace(placement, checkpoint=folder)
     control = Control(deadline=began + limit)
     control.on_step = callback or control.on_step
     plan: dict[str, Any] = {"init": init, "starts": starts, "budget": budget, "prior": prior}
     shown = (starts or 1, method.most_moves) if method else (None, None)
     with progress_bar(control, *shown) if progress else contextlib.nullcontext():
-        runs = run_starts(problem, rank, seed, placement, control, method=method, **plan)
+        runs = run_starts(problem, rank, seed, recorded, control, method=method, **plan)
     result = Fit(
         runs=tuple(runs),
         method="default" if method is None else repr(method),
@@ -173,6 +174,7 @@ def fit(
         reading=getattr(tensor, "reading", Reading()),
         selection=selection,
         problem=problem,
+        placement=placement,
     )
     _warn(result)
     return result

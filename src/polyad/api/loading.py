@@ -50,7 +50,7 @@ def load(path: PathLike, tensor: Any = None, *, missing: Any = None, loss: Any =
 
 def _check(fit: Fit) -> None:
     """Whatever later code indexes with, or computes on, must suit the model."""
-    check_types(fit, skip={"runs", "problem"})
+    check_types(fit, skip={"runs", "problem", "placement"})
     terms, (weights, factors) = fit.terms, fit.model
     axes = [*terms.fixed, *(free for free in fit.calibrations if free is not None)]
     if not set(axes) <= set(range(len(factors))):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -40,13 +40,21 @@ class Placement:
         if device != "cpu":
             check_plain(problem, "a GPU")
         if device != "cpu" and pool is None:
-            from polyad.engines.gpu import opened
+            from polyad.engines.gpu import opened_with_triton
 
-            opened(device)
+            opened_with_triton(device)
         if threads is not None:
             checks.whole_number("threads", threads, 1)
         # An executor's workers fill their machines by their number.
         return cls(threads or (1 if pool else None), device, pool)
+
+    def for_later(self) -> "Placement":
+        """For a fit's refits. Its executor may have been shut down by then."""
+        return replace(self, pool=self.pool if self.pool and self.pool.is_open() else None)
+
+    def __reduce__(self) -> tuple[type["Placement"], tuple[int | None, str, None, Path | None]]:
+        """An executor belongs to its process, and must not keep a fit from being pickled."""
+        return Placement, (self.threads, self.device, None, self.checkpoint)
 
     def launcher(self, problem: Problem, rank: int, seed: int, control: Control) -> Launcher:
         """For starts in this process."""
@@ -74,9 +82,9 @@ class Placement:
             return lambda _: DistantEngine(problem, shards), _SHARDED_STARTS
         if self.device != "cpu":
             from polyad.engines.distant import DistantEngine
-            from polyad.engines.gpu import opened
+            from polyad.engines.gpu import opened_with_triton
 
-            device = opened(self.device)
+            device = opened_with_triton(self.device)
             from polyad.engines.gpu.nonzeros import GpuNonzeros
 
             assert isinstance(tensor, SparseTensor)

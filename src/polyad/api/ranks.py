@@ -13,7 +13,7 @@ from polyad.analysis.matching import match_score
 from polyad.api.holding_out import CellSplit, EventSplit, events_of, two_splits
 from polyad.api.placement import Placement
 from polyad.api.problems import problem_of
-from polyad.api.refitting import refit, tuned
+from polyad.api.refitting import drawn_seed, refit, tuned
 from polyad.engines import Problem
 from polyad.executors import in_order
 from polyad.progress import counting
@@ -187,7 +187,7 @@ def _held_out(
 ) -> tuple[Doubles, float]:
     splits, seed, placement = job
     random = np.random.default_rng([seed, rank])
-    models = [refit(split.problem, rank, random, placement) for split in splits]
+    models = [refit(split.problem, rank, drawn_seed(random), placement) for split in splits]
     losses = [split.losses(model) for split, model in zip(splits, models, strict=True)]
     return np.concatenate(losses), match_score(*models)
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from polyad.analysis.cell_holdout import some_nonzeros
-from polyad.api.placement import HERE, Placement
+from polyad.api.placement import Placement
 from polyad.api.running import run_starts
 from polyad.cp.cycle import Cycle
 from polyad.cp.driver import Control
@@ -25,18 +25,22 @@ _SETTLED = 1.3
 def refit(
     data: SparseTensor | Problem,
     rank: int,
-    random: np.random.Generator,
-    placement: Placement = HERE,
+    seed: int,
+    placement: Placement,
     deadline: float = math.inf,
     **options: Any,
 ) -> Model:
     """One run. An interrupted one must not pass for a result."""
     problem = data if isinstance(data, Problem) else Problem(Observations(data))
-    control, seed = Control(deadline), int(random.integers(2**32))
+    control = Control(deadline)
     runs = run_starts(problem, rank, seed, placement, control, starts=1, **options)
     if control.interrupted.is_set():
         raise KeyboardInterrupt
     return runs[0].model
+
+
+def drawn_seed(random: np.random.Generator) -> int:
+    return int(random.integers(2**32))
 
 
 def tuned(
@@ -52,7 +56,7 @@ def tuned(
     pilot = Spectral() if is_large else Cycle([Spectral(), LBFGSB(_PILOT_STEPS)])
     for _ in range(1 if is_large else _PILOTS):
         model, before = (
-            refit(problem, rank, random, placement, deadline, method=pilot),
+            refit(problem, rank, drawn_seed(random), placement, deadline, method=pilot),
             problem.loss,
         )
         if time.perf_counter() > deadline:

@@ -14,6 +14,7 @@ from polyad.analysis.scoring import Calibration
 from polyad.analysis.smoothing import smoothed
 from polyad.api.calibrating import calibrate, completed, timeline_of
 from polyad.api.describing import description
+from polyad.api.placement import HERE, Placement
 from polyad.api.ranks import RankSelection
 from polyad.api.terms import Terms
 from polyad.cp.driver import Run, Step
@@ -76,6 +77,7 @@ class Fit:
     reading: Reading = field(default_factory=Reading)
     selection: RankSelection | None = None
     problem: Problem | None = None
+    placement: Placement = HERE
     calibrations: dict[int | None, Calibration] = field(default_factory=dict)
 
     @property
@@ -305,7 +307,13 @@ class Fit:
     def _trust(self) -> "DataFrame":
         from polyad.api.trust import component_trust
 
-        return component_trust(self.runs, self._problem, self.diverging_components, self.seed)
+        return component_trust(
+            self.runs,
+            self._problem,
+            self.diverging_components,
+            self.seed,
+            self.placement.for_later(),
+        )
 
     @property
     def _problem(self) -> Problem:
@@ -335,7 +343,9 @@ class Fit:
 
     def _calibration(self, free: int | None) -> Calibration:
         if free not in self.calibrations:
-            self.calibrations[free] = calibrate(self.model, self._completed, free, self.seed)
+            self.calibrations[free] = calibrate(
+                self.model, self._completed, free, self.seed, self.placement.for_later()
+            )
         return self.calibrations[free]
 
     def _read(self, new: Any) -> SparseTensor:

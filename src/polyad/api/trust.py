@@ -1,6 +1,8 @@
 """How far to trust each component of a fit, and how well each slice is fitted."""
 
 from collections.abc import Collection, Sequence
+from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -8,9 +10,11 @@ import pandas as pd
 from polyad.analysis.holdout import event_losses
 from polyad.analysis.recurrence import nearest, recurrence
 from polyad.api.holding_out import events_of, two_splits
-from polyad.api.refitting import refit
+from polyad.api.placement import Placement
+from polyad.api.refitting import drawn_seed, refit
 from polyad.cp.driver import Run
 from polyad.engines import Problem
+from polyad.executors import in_order
 from polyad.progress import counting
 from polyad.tensor import Model, SparseTensor
 from polyad.tensor.arrays import Doubles
@@ -22,24 +26,28 @@ _NEEDED = 2
 
 
 def component_trust(
-    runs: Sequence[Run], problem: Problem, diverging: Collection[int], seed: int
+    runs: Sequence[Run],
+    problem: Problem,
+    diverging: Collection[int],
+    seed: int,
+    placement: Placement,
 ) -> pd.DataFrame:
     model, random = runs[0].model, np.random.default_rng([seed, 1])
     others = [run.model for run in runs[1:] if not run.pooled]
     halves = [half for _ in range(_SPLITS) for half in two_splits(problem, 2, random)]
-    resampled: list[Doubles] = []
-    needed: list[Doubles] = []
-    with counting() as count:
-        while len(others) < _SEARCHES:
-            count("further searches", len(others), _SEARCHES)
-            others.append(refit(problem, model.rank, random))
-        for half in halves:
-            count("fits to halves of the data", len(resampled), len(halves))
-            own = refit(half.problem, model.rank, random)
-            resampled.append(recurrence(model, own))
-            if model.rank > 1:
-                needed.append(half.evidence(model, own))
-
+    problems = [problem] * max(0, _SEARCHES - len(others)) + [half.problem for half in halves]
+    requests = [(each, drawn_seed(random)) for each in problems]
+    common = model.rank, replace(placement, pool=None)
+    refits = in_order(placement.pool, _refitted, common, requests, len(requests))
+    models: list[Model] = []
+    with counting() as count, closing(refits):
+        for done in range(len(requests)):
+            count("further searches, and fits to halves of the data", done, len(requests))
+            models.append(next(refits))
+    others += models[: -len(halves)]
+    pairs = list(zip(halves, models[-len(halves) :], strict=True))
+    resampled = [recurrence(model, own) for _, own in pairs]
+    needed = [half.evidence(model, own) for half, own in pairs if model.rank > 1]
     table = pd.DataFrame(
         {
             "component": np.arange(model.rank),
@@ -64,6 +72,11 @@ def component_trust(
             verdicts.append(_by_recurrence(row["searches"], row["resamples"], parts))
     table[["verdict", "reason"]] = verdicts
     return table
+
+
+def _refitted(common: tuple[int, Placement], request: tuple[Problem, int]) -> Model:
+    (rank, placement), (problem, seed) = common, request
+    return refit(problem, rank, seed, placement)
 
 
 def _by_recurrence(searches: float, resamples: float, parts: str) -> tuple[str, str]:

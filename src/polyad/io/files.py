@@ -1,11 +1,14 @@
 """Finding files, and replacing them whole."""
 
+import errno
 import glob
 import os
 import secrets
 import shutil
 import stat
+import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -18,6 +21,11 @@ SPREADSHEET_ENDINGS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 TABLE_ENDINGS = {".csv", ".tsv"} | PARQUET_ENDINGS | SPREADSHEET_ENDINGS
 #: Matches a file that is being written, or that a kill has left behind.
 DRAFTS = ".polyad-*.tmp"
+_TRIES, _RETRY_SECONDS = 6, 0.1
+
+
+class HeldOpenError(PermissionError):
+    """On Windows, a program such as Excel keeps a file from being replaced."""
 
 
 def _expanded(path: PathLike) -> Path:
@@ -34,7 +42,11 @@ def matching(path: PathLike) -> list[Path]:
     """The file of this name, or else all that the name matches as a pattern."""
     pattern = _expanded(path)
     found = [] if pattern.exists() else sorted(glob.glob(str(pattern), recursive=True))  # noqa: PTH207
-    return list(map(existing, [file for file in found if Path(file).is_file()] or [str(pattern)]))
+    if files := [file for file in found if Path(file).is_file()]:
+        return list(map(existing, files))
+    if set("*?") & set(str(pattern)) and not pattern.exists():  # Windows would fault the name.
+        raise FileNotFoundError(errno.ENOENT, "No file matches this pattern", str(pattern))
+    return [existing(pattern)]
 
 
 def existing(path: PathLike) -> Path:
@@ -71,6 +83,10 @@ def check_writable(path: PathLike) -> Path:
     # Only an attempt shows a full disk, or a file system that takes no files.
     with writing_to(path), tempfile.TemporaryFile(dir=target.parent) as trial:
         trial.write(b"\0")
+    if sys.platform == "win32" and target.exists():
+        # Windows replaces no file that a program holds open, and moving it fails alike.
+        with writing_to(path):
+            _move(target, target)
     return target
 
 
@@ -94,10 +110,29 @@ def replacing(path: PathLike) -> Iterator[IO[bytes]]:
                 yield stream
                 stream.flush()
                 os.fsync(stream.fileno())
-            draft.replace(target)
+            _move(draft, target)
+        except HeldOpenError as error:  # It was opened meanwhile, and the work must not be lost.
+            rescued = target.with_name(f"new-{secrets.token_hex(2)}-{target.name}")
+            draft.rename(rescued)
+            raise HeldOpenError(
+                error.errno, f"another program has it open, so {rescued.name} was written instead"
+            ) from None
         except BaseException:
             draft.unlink(missing_ok=True)
             raise
+
+
+def _move(source: Path, target: Path) -> None:
+    for tries_left in reversed(range(_TRIES)):
+        try:
+            source.replace(target)
+            return
+        except PermissionError:
+            if sys.platform != "win32":
+                raise
+            # A virus scanner or an indexer holds a new file for a moment.
+            time.sleep(_RETRY_SECONDS if tries_left else 0)
+    raise HeldOpenError(errno.EACCES, "another program has it open; close it there")
 
 
 def _target(path: PathLike) -> Path:

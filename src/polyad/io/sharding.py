@@ -13,7 +13,7 @@ from polyad.io.files import PARQUET_ENDINGS, ending, matching
 from polyad.io.reading import read
 from polyad.tensor import Mode
 from polyad.tensor.elsewhere import ShardedTensor
-from polyad.tensor.mode import STEPS
+from polyad.tensor.mode import STEPS, step_of
 from polyad.tensor.sparse import Reading
 
 _PIECE_ROWS = 500_000
@@ -206,7 +206,7 @@ def _merged(modes: Sequence[Mode]) -> Mode:
     ends = np.array(extremes, "datetime64")
     bins = (ends.max() - ends.min()).astype(int) // STEPS[first.unit] + 1
     checks.whole_number(f"the number of bins of {first.name!r}", int(bins), 1, MAX_BINS)
-    labels = (ends.min() + STEPS[first.unit] * np.arange(bins)).astype(str)
+    labels = (ends.min() + step_of(first.unit, ends.min()) * np.arange(bins)).astype(str)
     return Mode(
         first.name, labels.astype(int) if isinstance(first.labels[0], int) else labels, ordered=True
     )

@@ -12,7 +12,7 @@ from polyad.kernels.packed import Reals, aligned_zeros, padded
 from polyad.kernels.sampling import Sample, Source, draw, mixed
 from polyad.kernels.sheets import add_products, product_scratch, sheet_values
 from polyad.kernels.shuffles import CHUNK
-from polyad.kernels.threads import Seat, enter, leave, share, wait_for_team
+from polyad.kernels.threads import Seat, enter, leave, regroup, share, wait_for_team
 from polyad.kernels.tracing import Program
 from polyad.kernels.vector import LANES, full, maximum, square_root, where
 
@@ -168,7 +168,10 @@ def take_steps(
     for step in range(state.steps_taken + 1, state.steps_taken + settings.steps + 1):
         if halves & FIRST_HALF:
             draw(seat, source, sample, mixed(key, step))
-            wait_for_team(seat)
+            seat = regroup(seat)
+            if seat.members == 0:
+                leave(seat, float_mode)
+                return
             sample_values(seat, sample, state.parameters, work, settings.least_value)
         if halves == FIRST_HALF | SECOND_HALF:
             apply(derivative, work.registers, sample.counts, work.slopes)

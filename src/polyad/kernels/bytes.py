@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
+from numba.core import config
 
 from polyad.kernels.shuffles import join, split
 from polyad.kernels.vector import FEATURES, LANES, Lowering, VectorType, call, operation, shuffle
@@ -11,6 +12,16 @@ from polyad.kernels.vector import FEATURES, LANES, Lowering, VectorType, call, o
 _WORD = ir.IntType(32)
 _WORDS = ir.VectorType(_WORD, LANES)
 _BITS = 32 * LANES
+_DOT_PRODUCT = """
+declare i32 @llvm.vector.reduce.add.v16i32(<16 x i32>)
+define i32 @dot(<16 x i8> %a, <16 x i8> %b) {
+  %x = sext <16 x i8> %a to <16 x i32>
+  %y = sext <16 x i8> %b to <16 x i32>
+  %products = mul <16 x i32> %x, %y
+  %sum = call i32 @llvm.vector.reduce.add.v16i32(<16 x i32> %products)
+  ret i32 %sum
+}
+"""
 
 
 def _as(builder: Any, value: Any, bits: int) -> Any:
@@ -34,6 +45,19 @@ def _in_pairs(builder: Any, sums: Any, small: Any, signed: Any) -> Any:
     return builder.add(sums, call(builder, f"llvm.x86.{second}", _WORDS, pairs, ones))
 
 
+def _by_neon(builder: Any, sums: Any, small: Any, signed: Any) -> Any:
+    """SDOT takes both sides as signed, which the small bytes allow."""
+    words, octets = ir.VectorType(_WORD, 4), ir.VectorType(ir.IntType(8), 16)
+    quarters = zip(*(split(builder, each, 4) for each in (sums, small, signed)), strict=True)
+    results = []
+    for before, *sides in quarters:
+        as_bytes = (builder.bitcast(side, octets) for side in sides)
+        results.append(
+            call(builder, "llvm.aarch64.neon.sdot.v4i32.v16i8", words, before, *as_bytes)
+        )
+    return join(builder, results)
+
+
 def _one_by_one(builder: Any, sums: Any, small: Any, signed: Any) -> Any:
     def byte(words: Any, place: int) -> Any:
         on_top = builder.shl(words, _WORDS([24 - 8 * place] * LANES))
@@ -44,10 +68,23 @@ def _one_by_one(builder: Any, sums: Any, small: Any, signed: Any) -> Any:
     return sums
 
 
+def _has_sdot() -> bool:
+    """LLVM does not list this feature of an ARM host, but infers it from the processor's name."""
+    triple = binding.get_process_triple()
+    if not triple.startswith(("aarch64", "arm64")):
+        return False
+    machine = binding.Target.from_triple(triple).create_target_machine(
+        config.CPU_NAME or binding.get_host_cpu_name(), FEATURES
+    )
+    return "sdot" in machine.emit_assembly(binding.parse_assembly(_DOT_PRODUCT))
+
+
 if "+avx512vnni" in FEATURES or (LANES == 8 and "+avxvnni" in FEATURES):
     _add_dots = _fused
 elif ("+avx512bw" if LANES == 16 else "+avx2") in FEATURES:
     _add_dots = _in_pairs
+elif _has_sdot():
+    _add_dots = _by_neon
 else:
     _add_dots = _one_by_one
 

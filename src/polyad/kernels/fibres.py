@@ -156,7 +156,7 @@ def contract(
             at = (part * size + index) * chains + group * GROUP
             store(pulls, at, load(space.pulls, index * GROUP, GROUP) * step)
         arrive(seat)
-    # Waiting for the work, not the team: BLAS's idle threads may keep a helper off its core.
+    # Waiting for the work, not the team: a helper that is late need not come at all.
     if seat.member == 0:
         wait_for_arrivals(seat, groups * (len(fibres.part_starts) - 1))
     leave(seat, float_mode)

@@ -14,14 +14,19 @@ from polyad.kernels.compiling import inlined
 from polyad.kernels.memory import load, prefetch, prefetch_to_write, store
 from polyad.kernels.packed import Indices, Integers, Reals, aligned_zeros, first_rows
 from polyad.kernels.threads import Seat, share, wait_for_team
-from polyad.kernels.vector import LANES, Vector, full
+from polyad.kernels.vector import LANES, Vector, converted, full, widened
 from polyad.tensor import SparseTensor
+from polyad.tensor.arrays import Doubles
 
 _MOST_PARTS = 16
 # A part has its own table to add to, which pays only if rows are added to often enough.
 _ADDITIONS_PER_ROW = 20
 # A table of more numbers than this does not stay in the second cache.
 _CACHED = 2**18
+# A sum in single precision loses a part in 5,000 over this many like terms, and a part in 15 over
+# ten million. So the sums of rows with more nonzeros move to double precision this often.
+_MOST_TERMS = 2**16
+STRETCH = _MOST_TERMS // LANES
 
 
 class Streams(NamedTuple):
@@ -30,6 +35,7 @@ class Streams(NamedTuple):
     first_rows: Integers
     marginals: Reals  # by table row: the sum of its shares
     parts: int  # batches are summed in this many parts, whatever the team
+    long_rows: Integers  # the table rows whose sums are carried after each STRETCH of batches
 
 
 def lay_out(tensor: SparseTensor) -> Streams:
@@ -46,7 +52,18 @@ def lay_out(tensor: SparseTensor) -> Streams:
     marginals = [tensor.marginal(axis) / mean for axis in range(tensor.order)]
     affordable = tensor.nnz * tensor.order // (_ADDITIONS_PER_ROW * int(starts[-1]))
     parts = min(_MOST_PARTS, 2 ** affordable.bit_length())
-    return Streams(rows, shares, starts, np.concatenate(marginals).astype(np.float32), parts)
+    long_rows = np.zeros(0, np.int64)
+    if batches > parts * STRETCH:
+        lengths = map(np.bincount, tensor.coords.T)
+        long_rows = np.concatenate(
+            [
+                at + np.flatnonzero(each > _MOST_TERMS)
+                for at, each in zip(starts, lengths, strict=False)
+            ]
+        )
+    return Streams(
+        rows, shares, starts, np.concatenate(marginals).astype(np.float32), parts, long_rows
+    )
 
 
 def slots_of(streams: Streams, cells: Integers) -> Integers:
@@ -101,7 +118,7 @@ def take_part(
     if done > 1:
         wait_for_team(seat)
         first, last = share(seat, size // LANES)
-        for origin in range(size, len(sums), size):
+        for origin in range(size, min(len(sums), (seat.members + 1) * size), size):
             for at in range(first * LANES, last * LANES, LANES):
                 store(sums, at, load(sums, at, LANES) + load(sums, origin + at, LANES))
                 store(sums, origin + at, full(sums, 0.0, LANES))
@@ -109,6 +126,23 @@ def take_part(
     begin, end = batches_of(streams, done + seat.member)
     has_part = done + seat.member < streams.parts
     return begin, end if has_part else begin, (seat.member + min(done, 1)) * size
+
+
+@inlined
+def carry(
+    seat: Seat, streams: Streams, sums: Reals, origin: int, width: int, carried: Doubles, last: bool
+) -> None:
+    """End a stretch: move the long rows' sums to `carried`, or after a part's `last`, back.
+
+    `carried` has a row for each member and long row, and is zero between parts.
+    """
+    for number in range(len(streams.long_rows)):
+        for column in range(0, width, LANES):
+            at = origin + streams.long_rows[number] * width + column
+            own = (seat.member * len(streams.long_rows) + number) * width + column
+            whole = load(carried, own, LANES) + widened(load(sums, at, LANES))
+            store(sums, at, converted(whole, sums) if last else full(sums, 0.0, LANES))
+            store(carried, own, full(carried, 0.0, LANES) if last else whole)
 
 
 @inlined

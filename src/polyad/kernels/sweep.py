@@ -17,6 +17,7 @@ from polyad.kernels.threads import (
     claim,
     enter,
     leave,
+    regroup,
     wait_for_team,
 )
 from polyad.kernels.tiles import Turn, Workspace
@@ -181,14 +182,18 @@ def sweep(
         turn = Turn(lanes, previous, model, mode)
         task = lanes.first_tasks[mode] - 1
         first_unshared = lanes.first_tasks[mode] + ledger.shared_tasks[mode]
-        while True:
+        while seat.members > 0:
             together = task + 1 < first_unshared
             task = task + 1 if together else first_unshared + claim(seat, mode)
             if task >= lanes.first_tasks[mode + 1]:
                 break
             _solve_task(seat if together else alone(seat), turn, work, gains, rule, ledger, task)
-        wait_for_team(seat)
-        if len(data.values) == 0:  # These are a shard's rows, and their sums are not the mode's.
+            if together:
+                seat = regroup(seat)
+        if seat.members > 0:
+            seat = regroup(seat)
+        # With no data, these are a shard's rows, and their sums are not the mode's.
+        if seat.members == 0 or len(data.values) == 0:
             leave(seat, float_mode)
             return 0.0, 0.0, 0
         _close_mode(seat, turn, ledger, gains, events)

@@ -12,8 +12,8 @@ from polyad.kernels.functions import quick_exponential, quick_logarithm
 from polyad.kernels.memory import add_to_rows, gather_rows, load, store
 from polyad.kernels.packed import Reals
 from polyad.kernels.shuffles import as_rows, row_sums, total
-from polyad.kernels.streams import Streams, collect, request_rows, take_part
-from polyad.kernels.threads import Seat, enter, leave, share, wait_for_team
+from polyad.kernels.streams import STRETCH, Streams, carry, collect, request_rows, take_part
+from polyad.kernels.threads import Seat, enter, leave, regroup, share, wait_for_team
 from polyad.kernels.vector import LANES, Vector, converted, full, maximum, minimum, where, widened
 from polyad.tensor.arrays import Doubles
 
@@ -33,6 +33,7 @@ class Tables(NamedTuple):
     counts: Reals  # the last pass's counts
     rates: Reals  # the product over modes of a cell's rows is each component's tempered rate
     sums: Reals  # tables for `take_part`; all zero between passes
+    carried: Doubles  # for `carry`
     column_sums: Doubles  # by mode, band and component
 
 
@@ -126,14 +127,20 @@ def _share_events(seat: Seat, streams: Streams, tables: Tables, products: Reals)
     order = len(streams.first_rows) - 1
     for done in range(0, streams.parts, seat.members):
         begin, end, origin = take_part(seat, streams, tables.sums, len(tables.counts), done)
-        for batch in range(begin, end):
-            request_rows(streams, batch + 1, tables.rates, tables.sums, origin)
-            totals = rates_at(streams, tables.rates, products, batch)
-            quotients = load(streams.shares, batch * LANES, LANES) / totals
-            for column in range(0, width, LANES):
-                block = load(products, column * LANES, BLOCK) * as_rows(quotients, LANES)
-                for at in range(batch * order * LANES, (batch + 1) * order * LANES, LANES):
-                    add_to_rows(tables.sums, (streams.rows, at, 1, width, origin + column), block)
+        for stretch in range(begin, end, STRETCH):
+            for batch in range(stretch, min(stretch + STRETCH, end)):
+                request_rows(streams, batch + 1, tables.rates, tables.sums, origin)
+                totals = rates_at(streams, tables.rates, products, batch)
+                quotients = load(streams.shares, batch * LANES, LANES) / totals
+                for column in range(0, width, LANES):
+                    block = load(products, column * LANES, BLOCK) * as_rows(quotients, LANES)
+                    for at in range(batch * order * LANES, (batch + 1) * order * LANES, LANES):
+                        add_to_rows(
+                            tables.sums, (streams.rows, at, 1, width, origin + column), block
+                        )
+            carry(
+                seat, streams, tables.sums, origin, width, tables.carried, stretch + STRETCH >= end
+            )
     wait_for_team(seat)
 
 
@@ -151,6 +158,9 @@ def run_passes(
     float_mode = enter(seat)
     for done in range(0 if resumed else -1, len(powers)):
         if done >= 0:
+            seat = regroup(seat)
+            if seat.members == 0:
+                break
             temper(seat, streams, tables, powers[done])
             _share_events(seat, streams, tables, products)
         gather_counts(seat, streams, tables, done >= 0, momenta[max(done, 0)])

@@ -2,6 +2,9 @@
 
 Every member of a team runs the same kernel. They meet on a *board*, an array of counters that
 starts at zero. Meeting there takes well under a microsecond; returning to Python takes fifty.
+
+A member that waits offers its core to other threads. If one takes it for long, the machine is
+crowded, and at the next `regroup` the leader goes on alone.
 """
 
 import platform
@@ -14,12 +17,14 @@ from numba import types
 from numba.core import cgutils
 from numpy.typing import NDArray
 
-from polyad.kernels.compiling import inlined
+from polyad.kernels.compiling import inlined, kernel
 from polyad.kernels.memory import Memory
 from polyad.kernels.vector import Lowering, call, operation
 
 # Each counter has its own cache line.
 ARRIVED, ABANDONED, FIRST_QUEUE = 0, 16, 32
+# These two are seldom written, and share a line.
+CROWDED, DISBANDED_AT = ABANDONED + 1, ABANDONED + 2
 QUEUE_STRIDE = 16
 
 _IS_X86 = platform.machine().lower() in {"x86_64", "amd64"}
@@ -27,21 +32,38 @@ _YIELD = "SwitchToThread" if sys.platform == "win32" else "sched_yield"
 _SPINS_BEFORE_YIELDING = 4000
 _LINGERING_YIELDS = 500
 _FLUSH_DENORMALS = 0x8040
+# In nanoseconds: shorter absences from a core are interrupts, and longer ones a machine asleep.
+_LEAST_ABSENCE, _LONGEST_ABSENCE = 100_000, 100_000_000
+# The time that a team may lose is one part in this many.
+_DEBT_PER_LOSS = 10
+_TRIAL_YIELDS = 16
 
 
 class Seat(NamedTuple):
-    """One thread's place in a team."""
+    """One thread's place in a team.
+
+    Time without a core is a debt, which passing time pays off. It will be paid at `quiet_at`, by
+    `time.perf_counter_ns`. The machine is crowded while more than `tolerated_debt` remains.
+    """
 
     board: NDArray[np.int64]
     member: int
     members: int
     calls_begun: NDArray[np.int64]  # one counter that outlives the call
     call: int
+    quiet_at: NDArray[np.int64]  # one for the process
+    tolerated_debt: int
+
+
+@inlined
+def _reseated(seat: Seat, member: int, members: int) -> Seat:
+    board, _, _, calls_begun, call, quiet_at, tolerated_debt = seat
+    return Seat(board, member, members, calls_begun, call, quiet_at, tolerated_debt)
 
 
 @inlined
 def alone(seat: Seat) -> Seat:
-    return Seat(seat.board, 0, 1, seat.calls_begun, seat.call)
+    return _reseated(seat, 0, 1)
 
 
 def new_board(queues: int) -> NDArray[np.int64]:
@@ -71,12 +93,72 @@ def _yield_processor() -> tuple[Any, Lowering]:
     return types.int32, lambda _, builder: call(builder, _YIELD, ir.IntType(32))
 
 
+@operation
+def _now() -> tuple[Any, Lowering]:
+    """`time.perf_counter_ns`, by the forms of it that need no GIL."""
+
+    def emit(_: Any, builder: Any) -> Any:
+        if sys.version_info < (3, 13):
+            return call(builder, "_PyTime_GetPerfCounter", ir.IntType(64))
+        slot = cgutils.alloca_once(builder, ir.IntType(64))
+        call(builder, "PyTime_PerfCounterRaw", ir.IntType(32), slot)
+        return builder.load(slot)
+
+    return types.int64, emit
+
+
+@kernel
+def has_own_core(nanoseconds: int) -> bool:
+    """Keep busy for this long, and see whether another thread takes the core when it is offered."""
+    began = last = _now()
+    absent = offers = 0
+    while last - began < nanoseconds:
+        if (last - began) * _TRIAL_YIELDS >= offers * nanoseconds:
+            _yield_processor()
+            offers += 1
+        now = _now()
+        absent += now - last if (now - last) * 2 * _TRIAL_YIELDS > nanoseconds else 0
+        last = now
+    return 3 * absent <= nanoseconds
+
+
+@inlined
+def _note_absence(seat: Seat, last: int) -> int:
+    """Charge the time since `last`, if this thread has been without its core. Returns the time."""
+    now: int = _now()
+    if now - last > _LEAST_ABSENCE:
+        debt = max(0, _read(seat.quiet_at, 0) - now)
+        debt += _DEBT_PER_LOSS * min(now - last, _LONGEST_ABSENCE)
+        seat.quiet_at[0] = now + debt
+        if debt > seat.tolerated_debt:
+            _increment(seat.board, CROWDED)
+    return now
+
+
 @inlined
 def wait_for_team(seat: Seat) -> None:
     """Return once every member has come here, or the call has been abandoned."""
     if seat.members == 1:
         return
     wait_for_arrivals(seat, (arrive(seat) // seat.members + 1) * seat.members)
+
+
+@inlined
+def regroup(seat: Seat) -> Seat:
+    """`wait_for_team`, at a point from which the leader can go on alone. Returns the new seat.
+
+    A helper whose seat then has no members must leave the kernel.
+    """
+    if seat.members == 1:
+        return seat
+    # The meeting is named, or a slow helper could take the next one's decision for this one's.
+    goal = (_read(seat.board, ARRIVED) // seat.members + 1) * seat.members
+    if seat.member == 0 and _read(seat.board, CROWDED):
+        seat.board[DISBANDED_AT] = goal
+    wait_for_team(seat)
+    if _read(seat.board, DISBANDED_AT) != goal:
+        return seat
+    return _reseated(seat, seat.member, 1 if seat.member == 0 else 0)
 
 
 @inlined
@@ -87,11 +169,16 @@ def arrive(seat: Seat) -> int:
 
 @inlined
 def wait_for_arrivals(seat: Seat, goal: int) -> None:
-    spins = 0
+    spins = began = last = 0
     while _read(seat.board, ARRIVED) < goal and _read(seat.board, ABANDONED) == 0:
         spins += 1
-        if spins > _SPINS_BEFORE_YIELDING:
-            _yield_processor()
+        if spins == _SPINS_BEFORE_YIELDING:
+            began = last = _now()
+        elif spins > _SPINS_BEFORE_YIELDING:
+            # On the way to a regrouping, a core that is given away is long in coming back.
+            if _read(seat.board, CROWDED) == 0 or last - began > _LEAST_ABSENCE:
+                _yield_processor()
+            last = _note_absence(seat, last)
 
 
 @inlined
@@ -153,8 +240,18 @@ def leave(seat: Seat, float_mode: int) -> None:
     They then find the GIL free and the next job waiting, and nobody has to be woken.
     """
     _restore_denormals(float_mode)
-    if seat.member > 0:
+    if seat.member > 0 and seat.members > 0:
+        last = _now()
         for _ in range(_LINGERING_YIELDS):
             if _read(seat.calls_begun, 0) > seat.call:
                 break
             _yield_processor()
+            last = _note_absence(seat, last)
+
+
+@kernel
+def meet(seat: Seat) -> None:
+    """End a job that members do in Python."""
+    float_mode = enter(seat)
+    wait_for_team(seat)
+    leave(seat, float_mode)

@@ -8,12 +8,17 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from polyad.pca.threads import is_shared, mapped, summed
+
 Array: TypeAlias = NDArray[np.float64]
 
 SLAB_ENTRIES = 2**20
 _CACHED_ENTRIES = 2**16
 # About a fifth of a second of one core.
 _PRODUCTS_AT_ONCE = 2**32
+# A product with few columns is bound by reading its matrix.
+_PRODUCTS_PER_READ = 8
+_PRODUCTS_PER_PART, _LEAST_PART_ROWS, _MOST_PARTS = 2**22, 128, 32
 
 
 def slab_rows(shape: tuple[int, ...], entries: int = SLAB_ENTRIES) -> Iterable[slice]:
@@ -57,20 +62,37 @@ def add_rank_one(tensor: Array, weight: float, vectors: Sequence[Array]) -> None
 
 
 def matrix_product(left: Array, right: Array) -> Array:
-    """`left @ right`, in parts along the longest of the three sides if it is long work."""
+    """`left @ right`, in parts if it is long work. The parts depend on the shapes alone."""
+    if right.ndim == 1:
+        return matrix_product(left, right[:, None])[:, 0]
     (rows, inner), columns = left.shape, right.shape[1]
-    if rows * inner * columns <= _PRODUCTS_AT_ONCE:
-        return left @ right
-    if columns > max(rows, inner):
+    if columns > rows:
         return matrix_product(right.T, left.T).T
-    result = np.zeros((rows, columns))
-    if rows > inner:
-        for part in slab_rows((rows, inner, columns), _PRODUCTS_AT_ONCE):
-            np.matmul(left[part], right, out=result[part])
-    else:
-        for part in slab_rows((inner, rows, columns), _PRODUCTS_AT_ONCE):
-            result += left[:, part] @ right[part]
+    products = rows * inner * max(columns, _PRODUCTS_PER_READ)
+    # Each part reads all of `right` again, or has a result of its own.
+    is_deep = inner > 4 * rows
+    affordable = inner // (2 * rows) if is_deep else rows // min(4 * columns, _LEAST_PART_ROWS)
+    shared = min(products // _PRODUCTS_PER_PART, affordable, _MOST_PARTS) if is_shared() else 1
+    count = max(2 ** (shared.bit_length() - 1) if shared else 1, -(-products // _PRODUCTS_AT_ONCE))
+    if count <= 1:
+        return left @ right
+    length = inner if is_deep else rows
+    parts = [slice(length * at // count, length * (at + 1) // count) for at in range(count)]
+    if is_deep:
+        return summed(lambda part: left[:, part] @ right[part], parts, rows * columns)
+    result = np.empty((rows, columns))
+    for _ in mapped(lambda part: np.matmul(left[part], right, out=result[part]), parts):
+        pass
     return result
+
+
+def sum_of_squares(array: NDArray[Any]) -> float:
+    def of_slab(rows: slice) -> float:
+        slab = np.ascontiguousarray(array[rows], np.float64)
+        with np.errstate(over="ignore", under="ignore", invalid="ignore"):
+            return float(np.vdot(slab, slab))
+
+    return sum(mapped(of_slab, slab_rows(array.shape)))
 
 
 def contracted(array: NDArray[Any], vectors: Sequence[Array], kept: Sequence[int]) -> Array:
@@ -79,7 +101,9 @@ def contracted(array: NDArray[Any], vectors: Sequence[Array], kept: Sequence[int
     result = np.zeros([*(array.shape[mode] for mode in kept), columns])
     # One matrix product takes out the last such mode, and leaves little for the others.
     first = max(set(range(order)) - set(kept), default=None)
-    for rows, slab in slabs(array, SLAB_ENTRIES * length // max(length, columns)):
+
+    def of_slab(rows: slice) -> Array:
+        slab = np.ascontiguousarray(array[rows], np.float64)
         parts = [vectors[0][rows], *vectors[1:]]
         modes = [mode for mode in range(order) if mode != first]
         if first is None:
@@ -94,5 +118,9 @@ def contracted(array: NDArray[Any], vectors: Sequence[Array], kept: Sequence[int
             left = [each for each in modes if each != mode]
             operands: list[Any] = [partial, [*modes, order], parts[mode], [mode, order]]
             partial, modes = np.einsum(*operands, [*left, order]), left
+        return partial
+
+    stretches = list(slab_rows(array.shape, SLAB_ENTRIES * length // max(length, columns)))
+    for rows, partial in zip(stretches, mapped(of_slab, stretches, result.size), strict=True):
         result[rows if 0 in kept else slice(None)] += partial
     return result

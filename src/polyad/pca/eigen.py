@@ -1,6 +1,7 @@
 """Leading vectors of symmetric matrices that are known by their products."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -15,7 +16,7 @@ _TOLERANCE = 1e-10
 
 def leading_eigenvector(matrix: Array, either_sign: bool = True) -> Array:
     if len(matrix) > _SMALL:
-        return leading_by_products(lambda vector: matrix @ vector, len(matrix), either_sign)
+        return leading_by_products(partial(matrix_product, matrix), len(matrix), either_sign)
     values, vectors = np.linalg.eigh(matrix)
     leading: Array = vectors[:, np.argmax(np.abs(values) if either_sign else values)]
     return leading
@@ -40,7 +41,11 @@ def leading_left_vector(matrix: Array) -> Array:
     """The left singular vector of the largest singular value."""
     rows, columns = matrix.shape
     if rows > columns:
-        return unit(matrix @ leading_left_vector(matrix.T))
+        return unit(matrix_product(matrix, leading_left_vector(matrix.T)))
     if rows <= _SMALL:
         return leading_eigenvector(matrix_product(matrix, matrix.T))
-    return leading_by_products(lambda vector: matrix @ (vector @ matrix), rows, either_sign=False)
+    return leading_by_products(
+        lambda vector: matrix_product(matrix, matrix_product(matrix.T, vector)),
+        rows,
+        either_sign=False,
+    )

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from polyad import checks
 from polyad.pca.arguments import check_equal_modes, checked_tensor, largest_entry
-from polyad.pca.arrays import Array, contracted, slabs, symmetrised
+from polyad.pca.arrays import Array, contracted, sum_of_squares, symmetrised
 from polyad.pca.symmetry import Groups, symmetric_groups
 
 if TYPE_CHECKING:
@@ -63,10 +63,7 @@ class Observed:
         self.size = sum(self.lengths)
         ends = accumulate(self.lengths)
         self.blocks = [slice(end - n, end) for end, n in zip(ends, self.lengths, strict=True)]
-        if squared_norm is None:
-            with np.errstate(over="ignore", under="ignore", invalid="ignore"):
-                squared_norm = sum(float(np.vdot(slab, slab)) for _, slab in slabs(array))
-        self.squared_norm = squared_norm
+        self.squared_norm = sum_of_squares(array) if squared_norm is None else squared_norm
 
     @classmethod
     def of(cls, tensor: object, device: "Device | None" = None) -> "Observed":

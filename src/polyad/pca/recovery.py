@@ -16,6 +16,7 @@ from polyad.pca.methods.named import Recipe, methods_of
 from polyad.pca.methods.summit import summit
 from polyad.pca.observed import Observed
 from polyad.pca.spike import Spike, assess
+from polyad.pca.threads import on_threads
 from polyad.tensor import SparseTensor
 
 if TYPE_CHECKING:
@@ -59,7 +60,7 @@ def recover(
     seed
         The same seed gives the same result.
     threads
-        For the many-chain methods; by default, every core that this process may use.
+        By default, as many as this process has free cores.
     device
         ``"cuda"`` keeps the tensor on a GPU, and contracts it there.
 
@@ -86,7 +87,8 @@ def recover(
     request.check_starts(init is not None)
     array = checked_tensor(tensor)
     request.check_shape(array.shape)
-    return request.find(Observed.of(array, gpu_of(device)), init)
+    with on_threads(request.threads):
+        return request.find(Observed.of(array, gpu_of(device)), init)
 
 
 def gpu_of(device: str) -> "Device | None":

@@ -13,6 +13,7 @@ from polyad.pca.methods.summit import summit
 from polyad.pca.observed import Observed
 from polyad.pca.recovery import Request, gpu_of
 from polyad.pca.spike import Spike, assess
+from polyad.pca.threads import on_threads
 from polyad.tensor import SparseTensor
 
 MOST_SPIKES = 100
@@ -65,14 +66,21 @@ def recover_many(
     array = checked_tensor(tensor)
     request.check_shape(array.shape)
     checks.fits_in_memory("a copy of the tensor to take spikes from", 8 * array.size)
-    rest = Observed.of(np.array(array, np.float64), gpu_of(device))
+    with on_threads(request.threads):
+        rest = Observed.of(np.array(array, np.float64), gpu_of(device))
+        rounding = float(np.finfo(array.dtype).eps) if array.dtype.kind == "f" else 0.0
+        return _deflate(rest, request, most, count is not None, rounding)
+
+
+def _deflate(
+    rest: Observed, request: Request, most: int, takes_undetected: bool, rounding: float
+) -> list[Spike]:
     rest = rest.symmetric_part() if request.symmetric else rest
-    rounding = np.finfo(array.dtype).eps if array.dtype.kind == "f" else 0
-    exhausted = max(_EXHAUSTED, float(rounding)) ** 2 * rest.squared_norm
+    exhausted = max(_EXHAUSTED, rounding) ** 2 * rest.squared_norm
 
     spike = request.find(rest)
     spikes: list[Spike] = []
-    while spike.detected or count is not None:
+    while spike.detected or takes_undetected:
         rest = _added(rest, spike, -1)
         spikes.append(spike)
         if spike.detected and len(spikes) > 1:

@@ -78,6 +78,11 @@ def _distinct_labels(name: str, labels: Iterable[Any]) -> Labels:
     return kept
 
 
+def step_of(unit: str, label: np.datetime64) -> np.timedelta64:
+    """From a calendar bin's label to the next one's."""
+    return np.timedelta64(STEPS[unit], np.datetime_data(label.dtype)[0])  # type: ignore[call-overload,no-any-return]
+
+
 def checked_shape(shape: Iterable[int]) -> tuple[int, ...]:
     if not isinstance(shape, (tuple, Iterable)):
         raise TypeError(f"shape must be a sequence of sizes, not {shape!r}")

@@ -106,7 +106,7 @@ class Blocks:
         if len(self._parts) == 1:
             return [job(self._parts[0])]
         # Other threads do not share the caller's wish to let overflows show in the result.
-        return list(team.map(np.errstate(all="ignore")(job), self._parts))
+        return team.map(np.errstate(all="ignore")(job), self._parts)
 
 
 def _reader(data: Observations) -> Callable[[int, int], Doubles]:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
+from polyad.blas import one_blas_thread
 from polyad.engines.cpu import objective
 from polyad.engines.cpu.counting import CpuCounting
 from polyad.engines.cpu.store import Store
@@ -81,7 +82,6 @@ class CpuEngine:
 
     @cached_property
     def passes(self) -> "CpuPasses":
-        from polyad.engines.cpu.blas import one_blas_thread
         from polyad.engines.cpu.passes import CpuPasses
 
         self._open.enter_context(one_blas_thread())

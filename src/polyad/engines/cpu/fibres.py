@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -80,18 +81,23 @@ class ByteFibres:
         total: Floats = parts.sum(axis=0) if self.parts > 1 else parts[0]
         return total
 
-    def gram(self) -> Floats:
+    def gram(self, team: Team) -> Floats:
         """The sum of f f^T over all fibres f, up to a positive factor."""
         fibres = self._fibres
         tiles = fibres.words.reshape(-1, -(-fibres.length // 4), TILE)
-        gram = np.zeros((fibres.length, fibres.length), np.float32)
-        for chunk in self._chunks(max(_CHUNK_ENTRIES, 4 * fibres.length**2)):
-            words = tiles[chunk.start // TILE : -(-chunk.stop // TILE)].transpose(0, 2, 1).copy()
-            rows = words.reshape(-1, tiles.shape[1]).view(np.int8)
-            weights = fibres.scales[chunk] / np.sqrt(self._copies(self._indices(chunk)))
-            block = rows[: len(weights), : fibres.length] * weights[:, None]
-            gram += block.T @ block
-        return gram
+        chunks = list(self._chunks(max(_CHUNK_ENTRIES, 4 * fibres.length**2)))
+
+        def of_part(part: int) -> Floats:
+            gram = np.zeros((fibres.length, fibres.length), np.float32)
+            for chunk in chunks[part :: self.parts]:
+                own = tiles[chunk.start // TILE : -(-chunk.stop // TILE)]
+                rows = own.transpose(0, 2, 1).copy().reshape(-1, tiles.shape[1]).view(np.int8)
+                weights = fibres.scales[chunk] / np.sqrt(self._copies(self._indices(chunk)))
+                block = rows[: len(weights), : fibres.length] * weights[:, None]
+                gram += block.T @ block
+            return gram
+
+        return reduce(np.add, team.map(of_part, range(min(self.parts, len(chunks)))))
 
     def _round(self, array: NDArray[Any]) -> None:
         rounded = np.zeros(-(-self._fibres.length // 4) * 4, np.int8)

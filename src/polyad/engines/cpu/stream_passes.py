@@ -62,8 +62,10 @@ class StreamPasses:
 
     def sum_neighbours(self, vectors: Matrix) -> Matrix:
         table = self._table(vectors)
-        sums = self._sums(len(table))
-        self._team.run(lambda seat: neighbours.sum_neighbours(seat, self._streams, table, sums))
+        sums, carried = self._sums(len(table)), self._carried(vectors.shape[1])
+        self._team.run(
+            lambda seat: neighbours.sum_neighbours(seat, self._streams, table, sums, carried)
+        )
         return as_matrix(table, vectors.shape[1])
 
     def _set_rates(
@@ -101,12 +103,16 @@ class StreamPasses:
             self._spare_sums = aligned_zeros(size, np.float32)
         return self._spare_sums[:size]
 
+    def _carried(self, rank: int) -> Doubles:
+        return np.zeros(self._team.members * len(self._streams.long_rows) * width_for(rank))
+
     def _tables(self, counts: Matrix) -> tempered.Tables:
         table, bands = self._table(counts), (len(self._streams.first_rows) - 1) * tempered.BANDS
         return tempered.Tables(
             counts=table,
             rates=aligned_empty(len(table), np.float32),
             sums=self._sums(len(table)),
+            carried=self._carried(counts.shape[1]),
             column_sums=aligned_empty(bands * width_for(counts.shape[1]), np.float64),
         )
 

@@ -23,7 +23,9 @@ class DistantCounting(StreamPasses):
         self.unit = float(held.marginals[0].sum()) / held.tensor.nnz
         marginals = (np.concatenate(held.marginals) / self.unit).astype(np.float32)
         nothing = np.zeros(0, np.int32), np.zeros(0, np.float32)
-        rows_only = streams.Streams(*nothing, first_rows(held.tensor.shape), marginals, 1)
+        rows_only = streams.Streams(
+            *nothing, first_rows(held.tensor.shape), marginals, 1, np.zeros(0, np.int64)
+        )
         super().__init__(rows_only, Team(1))
 
     def evaluate(self, counts: Matrix) -> Iterate:

@@ -1,25 +1,18 @@
-"""One GPU: whether it is there, its memory, and launches on it."""
+"""One GPU: whether it is there, and its memory."""
 
 import math
-import threading
+import os
 import warnings
 from typing import Any
 
 import torch
-import triton
 from numpy.typing import NDArray
-
-from polyad.kernels.gpu import sparse
-
-# Numbers in one program's block. The interpreter pays by the program, and not by the number.
-_TILE, _INTERPRETED_TILE = 1024, 65536
-# It also keeps its grid's place in a global.
-_INTERPRETER = threading.Lock()
 
 
 class Device:
     def __init__(self, name: str) -> None:
-        self.is_interpreted = bool(triton.knobs.runtime.interpret)
+        # Tests run Triton's kernels in its interpreter, and PyTorch on the CPU beside them.
+        self.is_interpreted = os.environ.get("TRITON_INTERPRET") == "1"
         self.torch = torch.device("cpu" if self.is_interpreted else name)
         if self.is_interpreted:
             return
@@ -59,34 +52,4 @@ class Device:
             warnings.filterwarnings("ignore", "The given NumPy array is not writable")
             return torch.from_numpy(array).to(
                 self.torch, dtype, copy=True, memory_format=torch.contiguous_format
-            )
-
-    def values_at(self, rows: Any, tables: Any) -> Any:
-        """For each table, the model at the cells."""
-        values = tables.new_empty((len(tables), rows.shape[1]))
-        self._launch(sparse.values_at, rows, tables, [rows, tables, values])
-        return values
-
-    def products(self, rows: Any, weights: Any, tables: Any, modes: range, divide: bool) -> Any:
-        """See `kernels.gpu.sparse.add_products`."""
-        sums = torch.zeros_like(tables)
-        choices = {"FIRST": modes.start, "LAST": modes.stop, "DIVIDE": divide}
-        self._launch(sparse.add_products, rows, tables, [rows, weights, tables, sums], **choices)
-        return sums
-
-    def _launch(
-        self, kernel: Any, rows: Any, tables: Any, arrays: list[Any], **choices: Any
-    ) -> None:
-        if not all(array.is_contiguous() for array in arrays):
-            raise ValueError("kernels take only contiguous arrays")
-        (order, count), (models, length, rank) = rows.shape, tables.shape
-        width = triton.next_power_of_2(rank)
-        tile = _INTERPRETED_TILE if self.is_interpreted else _TILE
-        block = max(
-            2, min(tile // width, triton.next_power_of_2(count) if self.is_interpreted else 128)
-        )
-        sizes = {"ORDER": order, "RANK": rank, "WIDTH": width, "BLOCK": block}
-        with _INTERPRETER if self.is_interpreted else torch.cuda.device(self.torch):
-            kernel[triton.cdiv(count, block), models](
-                *arrays, count, length * rank, **choices, **sizes
             )

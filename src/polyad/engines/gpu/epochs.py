@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch.optim.adam import adam
 
-from polyad.engines.gpu.device import Device
+from polyad.engines.gpu.launches import TritonDevice
 from polyad.engines.protocol import AdamSettings, Engine, Iterate, State
 from polyad.kernels.packed import first_rows
 from polyad.tensor import Model
@@ -18,7 +18,12 @@ class Sampler:
     """A drawn zero that turns out to be a nonzero gets no weight, which leaves no bias."""
 
     def __init__(
-        self, device: Device, shape: tuple[int, ...], rows: Any, values: Any, given: AdamSettings
+        self,
+        device: TritonDevice,
+        shape: tuple[int, ...],
+        rows: Any,
+        values: Any,
+        given: AdamSettings,
     ) -> None:
         self._rows, self._values, self._given = rows, values, given
         self._starts = device.put(first_rows(shape)[:-1, None])
@@ -59,7 +64,7 @@ class Sampler:
 class GpuAdam:
     """In double precision: a step's time goes to its launches, and not to its numbers."""
 
-    device: Device
+    device: TritonDevice
     engine: Engine
     sampler: Sampler
     settings: AdamSettings
@@ -69,7 +74,7 @@ class GpuAdam:
     @classmethod
     def start(
         cls,
-        device: Device,
+        device: TritonDevice,
         engine: Engine,
         rows: Any,
         values: Any,

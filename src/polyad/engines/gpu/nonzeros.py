@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 
 from polyad.engines.distant.batching import Batcher
 from polyad.engines.distant.nonzeros import Array, Models, Nonzeros
-from polyad.engines.gpu.device import Device
 from polyad.engines.gpu.epochs import GpuAdam
+from polyad.engines.gpu.launches import TritonDevice
 from polyad.engines.protocol import AdamSettings, Engine, Matrix
 from polyad.kernels.packed import first_rows
 from polyad.kernels.pairs import NEGLIGIBLE
@@ -28,7 +28,7 @@ _COPIES = 16
 class GpuNonzeros(Nonzeros):
     place = "a GPU"
 
-    def __init__(self, device: Device, tensor: SparseTensor, rank: int) -> None:
+    def __init__(self, device: TritonDevice, tensor: SparseTensor, rank: int) -> None:
         order, rows = tensor.order, sum(tensor.shape)
         if rows >= 2**31:
             raise ValueError(f"a GPU takes modes of under 2**31 indices in all, not {rows:,}")
@@ -72,7 +72,7 @@ class GpuNonzeros(Nonzeros):
         def at(rows: Array) -> Array:
             tables[:, own] = rows
             sums = self._device.products(*self._sorted[axis], tables, range(axis, axis + 1), True)
-            return sums[:, own].double()
+            return sums[:, own]
 
         return at
 
@@ -80,7 +80,7 @@ class GpuNonzeros(Nonzeros):
         table, modes = self.put(rates)[None], range(self.tensor.order)
         sums = self._device.products(self._rows, self._values, table, modes, True)
         # A cell whose rates all underflow has no shares to give.
-        return self.get(torch.nan_to_num(sums * table, nan=0.0, posinf=0.0)[0])
+        return self.get(torch.nan_to_num(sums * table, nan=0.0, posinf=0.0)[0].float())
 
     def event_entropies(self, rates: Matrix) -> Doubles:
         table, rank = self.put(rates), rates.shape[1]
@@ -91,15 +91,15 @@ class GpuNonzeros(Nonzeros):
                 parts /= parts.sum(dim=1, keepdim=True) + 1e-30
                 amounts = torch.where(parts > NEGLIGIBLE, parts * counts[:, None], 0)
                 logs = torch.log1p(parts[:, None] / parts.clamp(min=NEGLIGIBLE)[..., None])
-                sums += (amounts.float()[..., None] * logs).sum(dim=0)
+                sums += (amounts.float()[..., None] * logs).sum(dim=0, dtype=torch.float64)
         return self.get(sums)
 
     def sum_neighbours(self, vectors: Matrix) -> Matrix:
         table = self.put(vectors)
-        sums = torch.zeros_like(table)
+        sums = torch.zeros_like(table, dtype=torch.float64)
         with self._chunking:
             for rows, counts in self._chunks(vectors.shape[1] * self.tensor.order):
-                events = table[rows].sum(dim=0) * counts[:, None].float()
+                events = table[rows].sum(dim=0) * counts[:, None]
                 for row in rows:
                     sums.index_add_(0, row, events)
         return self.get(sums)

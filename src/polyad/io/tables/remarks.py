@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polyad.tensor import Mode
-from polyad.tensor.mode import STEPS
+from polyad.tensor.mode import step_of
 
 # Dates are far off if a gap this long, in bins and as a share of the rest, parts this few of them.
 _GAP_BINS, _GAP_SHARE, _FEW = 10, 0.5, 0.02
@@ -29,7 +29,7 @@ def on_times(
         return
     for name, label in ("first", mode.labels[0]), ("last", mode.labels[-1]):
         start = np.datetime64(str(label))
-        low, high = start.astype("M8[s]"), (start + STEPS[unit]).astype("M8[s]")
+        low, high = start.astype("M8[s]"), (start + step_of(unit, start)).astype("M8[s]")
         covered = (min(high, last) - max(low, first)) / (high - low)
         if 0 < covered < (0.9 if in_days else 0.5):
             yield f"{mode.name}: the data covers {covered:.0%} of the {name} bin, {label}"

@@ -66,7 +66,8 @@ def add_products(
 ) -> None:
     """For modes FIRST up to LAST, add each cell's weight times its other rows to its row of `sums`.
 
-    With DIVIDE, the weight is first divided by the model's value.
+    With DIVIDE, the weight is first divided by the model's value. `sums` is in double precision,
+    whatever the tables are: a row may have millions of terms.
     """
     cells = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     origin, columns, count = (
@@ -85,7 +86,7 @@ def add_products(
         if DIVIDE and mode == FIRST:
             value = tl.sum(others * tl.load(table + places, mask, other=0.0), axis=1)
             scale = scale / tl.where(is_real, value, 1.0)
-        terms, lowest = others * scale[:, None], tl.min(row, axis=0)
+        terms, lowest = (others * scale[:, None]).to(tl.float64), tl.min(row, axis=0)
         if lowest == tl.max(row, axis=0):
             # Cells are sorted by the mode, so most blocks need one atomic row and not BLOCK.
             tl.atomic_add(

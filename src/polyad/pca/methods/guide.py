@@ -10,6 +10,7 @@ from polyad import checks
 from polyad.pca.arrays import Array, slab_rows, unit
 from polyad.pca.methods.swarm import Floats, Swarm
 from polyad.pca.observed import Observed
+from polyad.pca.threads import summed
 
 
 @dataclass(frozen=True)
@@ -53,11 +54,12 @@ def _mode_gram(observed: Observed, mode: int) -> Array:
     n = observed.shape[mode]
     checks.fits_in_memory(f"a guide for a mode of size {n:,}", 32 * n * n)
     moved = np.moveaxis(observed.array, mode, -1)
-    gram = np.zeros((n, n))
-    for rows in slab_rows(moved.shape):
+
+    def of_slab(rows: slice) -> Array:
         fibres = np.ascontiguousarray(moved[rows], np.float32).reshape(-1, n)
-        gram += fibres.T @ fibres
-    return gram
+        return np.asarray(fibres.T @ fibres, np.float64)
+
+    return summed(of_slab, slab_rows(moved.shape), n * n)
 
 
 def _traced(observed: Observed, order: int) -> Observed:

@@ -18,7 +18,6 @@ from polyad.pca.methods.swarm import (
     alike,
     check_swarm,
     distinct_chains,
-    swarm_for,
 )
 from polyad.pca.significance import p_value
 
@@ -78,22 +77,22 @@ class Search(Method):
         contractions = self.effort * min(max(0.6 * observed.array.size ** (2 / 3), 4e3), 6e4)
         steps = min(max(sorted(observed.shape)[-2] // 3, 15), 100)
         rounds = math.ceil(contractions / (_HOT_CHAINS * steps))
-        with swarm_for(task) as swarm:
-            chains = task.random_chains(BATCH).astype(np.float32)
-            if start is not None:
-                chains[:, 0] = start
-            summits = _cool(swarm, chains)
-            agreeing = alike(observed, summits.chains)[0].sum()
-            if agreeing >= _AGREEING and _is_sure(task, summits):
+        swarm = Swarm(task.observed)
+        chains = task.random_chains(BATCH).astype(np.float32)
+        if start is not None:
+            chains[:, 0] = start
+        summits = _cool(swarm, chains)
+        agreeing = alike(observed, summits.chains)[0].sum()
+        if agreeing >= _AGREEING and _is_sure(task, summits):
+            return swarm.finish(*summits)
+        guide = guide_for(swarm)
+        for round_ in range(rounds):
+            roamed = _roam(task, swarm, guide, steps, _LATER_DEPTH if round_ else _FIRST_DEPTH)
+            kept = summits.chains[:, distinct_chains(observed, summits.chains)[:_KEPT_SUMMITS]]
+            summits = _cool(swarm, np.hstack([kept, roamed])[:, :BATCH])
+            if _is_sure(task, summits):
                 return swarm.finish(*summits)
-            guide = guide_for(swarm)
-            for round_ in range(rounds):
-                roamed = _roam(task, swarm, guide, steps, _LATER_DEPTH if round_ else _FIRST_DEPTH)
-                kept = summits.chains[:, distinct_chains(observed, summits.chains)[:_KEPT_SUMMITS]]
-                summits = _cool(swarm, np.hstack([kept, roamed])[:, :BATCH])
-                if _is_sure(task, summits):
-                    return swarm.finish(*summits)
-            return swarm.finish(*_cool(swarm, summits.chains))
+        return swarm.finish(*_cool(swarm, summits.chains))
 
 
 def _is_sure(task: Task, summits: Summits) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 from polyad import checks
 from polyad.pca.arrays import Array
 from polyad.pca.methods.method import Method, Task
-from polyad.pca.methods.swarm import BATCH, check_swarm, swarm_for
+from polyad.pca.methods.swarm import BATCH, Swarm, check_swarm
 
 
 @dataclass(frozen=True)
@@ -44,8 +44,8 @@ class SMPI(Method):
         chains = task.random_chains(-(-self.chains // BATCH) * BATCH).astype(np.float32)
         if start is not None:
             chains[:, 0] = start
-        with swarm_for(task) as swarm:
-            for _ in range(self.steps):
-                chains = task.observed.normalised(swarm.pull(chains))
-            scores = swarm.scores(chains, swarm.pull(chains))
-            return swarm.finish(chains[:, : self.chains], scores[: self.chains])
+        swarm = Swarm(task.observed)
+        for _ in range(self.steps):
+            chains = task.observed.normalised(swarm.pull(chains))
+        scores = swarm.scores(chains, swarm.pull(chains))
+        return swarm.finish(chains[:, : self.chains], scores[: self.chains])

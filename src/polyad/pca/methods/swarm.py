@@ -4,8 +4,7 @@ Rounding adds about a ten-thousandth to the noise's variance, and makes a step m
 """
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from collections.abc import Callable
 from functools import reduce
 
 import numpy as np
@@ -13,9 +12,10 @@ from numpy.typing import NDArray
 
 from polyad import checks
 from polyad.pca.arrays import Array
-from polyad.pca.methods.method import Task, best_chain
+from polyad.pca.methods.method import best_chain
 from polyad.pca.methods.summit import summit
 from polyad.pca.observed import Observed
+from polyad.pca.threads import team_for
 
 Floats = NDArray[np.float32]
 
@@ -25,16 +25,15 @@ BATCH = 32
 _RIVAL = 0.995
 _SAME_SUMMIT = 0.95
 _MOST_RIVALS = 4
-# BLAS starts no threads for the products of chains this short.
-_ONE_THREAD_SIZE = 64
+# Chains this short are multiplied sooner by BLAS than by the byte kernel.
+_SHORT = 64
 
 
 class Swarm:
     """`Observed.pull` in low precision."""
 
-    def __init__(self, observed: Observed, threads: int) -> None:
+    def __init__(self, observed: Observed) -> None:
         from polyad.engines.cpu.fibres import ByteFibres
-        from polyad.engines.cpu.team import Team
 
         self.observed, self.scale = observed, np.float32(observed.pull_scale())
         self._copies: dict[int, ByteFibres] = {}
@@ -51,7 +50,7 @@ class Swarm:
             observed.pull_scale(b) / observed.pull_scale() for b in range(len(observed.blocks))
         ]
         self._scales = np.repeat(scales, observed.lengths).astype(np.float32)[:, None]
-        self.team = Team(min([threads, *(copy.parts for copy in self._copies.values())]))
+        self.team = team_for(min((copy.parts for copy in self._copies.values()), default=1))
 
     def pull(self, chains: Floats) -> Floats:
         if held := self.observed.held:
@@ -77,19 +76,18 @@ class Swarm:
         """Of a symmetric tensor's unfolding, up to a positive factor."""
         if self.observed.held:
             return self.observed.held.gram(self.observed.order - 1).astype(np.float32)
-        return next(iter(self._copies.values())).gram()
+        return next(iter(self._copies.values())).gram(self.team)
 
     def multiplier(self, matrices: list[tuple[slice, Array]]) -> Callable[[Floats], Floats]:
         """Products of chains with a symmetric matrix for each of some blocks."""
         from polyad.engines.cpu.fibres import ByteFibres
 
         size = self.observed.size
-        if size <= _ONE_THREAD_SIZE:
+        if size <= _SHORT:
             whole = np.zeros((size, size), np.float32)
             for block, matrix in matrices:
                 whole[block, block] = matrix
             return lambda chains: whole @ chains
-        # BLAS's threads would stall the team's.
         copies = [ByteFibres(each, False, [at.start] * 2, size, 1.0) for at, each in matrices]
         return lambda chains: reduce(np.add, (copy.pulls(chains, self.team) for copy in copies))
 
@@ -101,20 +99,11 @@ class Swarm:
         summits = [summit(self.observed, chains[:, rival].astype(np.float64)) for rival in distinct]
         return best_chain(self.observed, np.column_stack(summits))
 
-    def close(self) -> None:
-        self.team.close()
-
 
 def check_swarm(shape: tuple[int, ...]) -> None:
     """Refuse a shape whose copy could not fit even if the tensor turns out symmetric."""
     repeats = math.factorial(len(shape) - 1) if len(set(shape)) == 1 else 1
     checks.fits_in_memory("a search's copy of the tensor", math.prod(shape) / repeats)
-
-
-@contextmanager
-def swarm_for(task: Task) -> Iterator[Swarm]:
-    with closing(Swarm(task.observed, task.threads)) as swarm:
-        yield swarm
 
 
 def alike(observed: Observed, chains: Floats) -> NDArray[np.bool_]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from polyad import checks
 from polyad.pca.arguments import in_double_precision
-from polyad.pca.arrays import Array, symmetrised
+from polyad.pca.arrays import Array, matrix_product, symmetrised
 from polyad.pca.eigen import (
     LANCZOS_VECTORS,
     leading_by_products,
@@ -97,7 +97,9 @@ def _product(wiring: Wiring, tensor: Array, variance: float, matrix: Array | Non
     if matrix is None:
         terms.append((1, times(wiring.copies, tensor)))
     else:
-        terms.append((1, lambda x: (matrix @ x.ravel()).reshape((n,) * len(wiring.rows))))
+        terms.append(
+            (1, lambda x: matrix_product(matrix, x.ravel()).reshape((n,) * len(wiring.rows)))
+        )
 
     def product(vector: Array) -> Array:
         given = symmetrised(vector.reshape((n,) * len(wiring.columns)))
