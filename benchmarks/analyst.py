@@ -13,7 +13,7 @@ from scipy.stats import mannwhitneyu
 import polyad
 from benchmarks.cases import reference_file
 from benchmarks.measuring import Table, seconds, seconds_per_step
-from polyad.analysis.holdout import split_events
+from polyad.selection.holdout import split_events
 
 _FIRST_NEW_DAYS = np.array(["2013-03-04", "2013-06-03", "2013-08-05", "2013-10-07"], "M8[D]")
 

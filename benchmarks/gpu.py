@@ -7,7 +7,7 @@ import numpy as np
 
 import polyad
 from benchmarks.measuring import Table, seconds, seconds_per_step
-from polyad.engines.gpu import opened
+from polyad.backends.cuda import opened
 
 INNER = 10
 

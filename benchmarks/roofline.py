@@ -5,14 +5,14 @@ import numpy as np
 import polyad
 from benchmarks.cases import speed_cases
 from benchmarks.measuring import Table, fastest_fit, seconds, seconds_per_step
-from polyad.api.problems import problem_of
-from polyad.cp.counts import after_passes, counts_of
-from polyad.engines.cpu import CpuEngine, Store
+from polyad.backends.cpu.engine import CpuEngine
+from polyad.backends.cpu.store import Store
 from polyad.kernels.compiling import kernel
-from polyad.kernels.memory import load, store
+from polyad.kernels.em.streams import width_for
 from polyad.kernels.packed import aligned_zeros, padded
-from polyad.kernels.streams import width_for
-from polyad.kernels.vector import LANES, full
+from polyad.kernels.simd import LANES, full, load, store
+from polyad.objective.arguments import problem_of
+from polyad.solvers.em import after_passes, counts_of
 
 _WIDE = 8 * LANES  # Enough independent sums to hide the latency.
 _INNER, _PASSES, _SAMPLES = 10, 30, 1000

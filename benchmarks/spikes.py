@@ -9,7 +9,7 @@ from tensorly.decomposition import parafac, power_iteration, symmetric_power_ite
 
 from benchmarks.measuring import Table
 from polyad import pca
-from polyad.experiments.phase.plan import SUCCESS
+from polyad.experiments.phase import SUCCESS
 
 
 def _seeds(options, count, *case):

@@ -10,8 +10,8 @@ from pathlib import Path
 import docstring_parser
 
 import polyad
-from polyad.api.ranks import RankSelection
-from polyad.cp.driver import Run, Step
+from polyad.selection.rank import RankSelection
+from polyad.solvers.driver import Run, Step
 
 PAGE = Path(__file__).with_name("api.md")
 MODULES = polyad, polyad.stages, polyad.losses, polyad.pca

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import polyad
+from polyad.backends import team
+from polyad.backends.cuda import opened_with_triton
 from polyad.cli import main
-from polyad.engines.cpu import team
-from polyad.engines.gpu import opened_with_triton
 
 TABLE = "who,what,n\nann,x,30\nann,y,10\nbob,z,1200\n"
 

@@ -3,8 +3,9 @@
 import numpy as np
 
 import polyad
-from polyad.api.problems import problem_of
-from polyad.engines.cpu import CpuEngine, Store
+from polyad.backends.cpu.engine import CpuEngine
+from polyad.backends.cpu.store import Store
+from polyad.objective.arguments import problem_of
 
 
 def engine(tensor, **terms):

@@ -3,17 +3,19 @@ import pytest
 
 import polyad
 from polyad import MU, Adam, Cycle, Model, SparseTensor
-from polyad.api.problems import problem_of
-from polyad.engines import AdamSettings
-from polyad.engines.cpu import CpuEngine, Store
-from polyad.engines.cpu.team import Team
-from polyad.kernels import packed, sampling, sheets
+from polyad.backends.cpu.engine import CpuEngine
+from polyad.backends.cpu.store import Store
+from polyad.backends.protocol import AdamSettings
+from polyad.backends.team import Team
+from polyad.kernels import packed
 from polyad.kernels.compiling import kernel
-from polyad.kernels.occupancy import occupancy
+from polyad.kernels.gcp import mttkrp
+from polyad.kernels.gcp.sampling import draw, empty_sample, occupancy, source_of
+from polyad.objective.arguments import problem_of
 from polyad.tensor import Observations
 from tests import oracles
 
-draw = kernel(sampling.draw)
+draw = kernel(draw)
 
 
 def exact_gradient(tensor, factors):
@@ -27,8 +29,8 @@ def exact_gradient(tensor, factors):
 
 def sampler(data, stratified, nonzeros, zeros):
     """A sample, and a function that fills it from a key."""
-    source = sampling.source_of(data, stratified)
-    sample = sampling.empty_sample(data, source, nonzeros, zeros, np.float32)
+    source = source_of(data, stratified)
+    sample = empty_sample(data, source, nonzeros, zeros, np.float32)
     return sample, lambda key: Team(1).run(lambda seat: draw(seat, source, sample, np.uint64(key)))
 
 
@@ -39,7 +41,7 @@ def sampled_gradients(problem, factors, samples, stratified, draws):
     start = CpuEngine(Store(problem), 1).start_adam(Model(np.ones(rank), factors), settings)
     keys = np.random.default_rng(0).integers(2**63, size=draws)
     moments = (start.after_epoch(1e-3, key).state.first_moments for key in keys)
-    tables = (sheets.to_table(each, rank).reshape(-1, packed.padded(rank)) for each in moments)
+    tables = (mttkrp.to_table(each, rank).reshape(-1, packed.padded(rank)) for each in moments)
     return np.array([table[:rows, :rank] for table in tables], float)
 
 

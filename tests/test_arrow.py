@@ -8,7 +8,7 @@ import pytest
 from pyarrow import parquet
 
 import polyad
-from polyad.io.tables import arrow
+from polyad.io.tables import arrow_reader as arrow
 from tests.oracles import labelled_cells
 from tests.test_fuzz import mutated, rounds
 
@@ -30,7 +30,7 @@ def compare(monkeypatch):
         name, taken = "parquet_groups" if file.suffix == ".parquet" else "csv_groups", []
         groups = getattr(arrow, name)
         with monkeypatch.context() as patch:
-            patch.setattr("polyad.io.tables.direct.LARGEST_CSV", -1)
+            patch.setattr("polyad.io.tables.python_reader.LARGEST_CSV", -1)
             patch.setattr(arrow, "_BLOCK", 7)
             patch.setattr(arrow, name, lambda *given: taken.append(groups(*given)) or taken[0])
             own = outcome(file, modes, count)

@@ -60,8 +60,8 @@ def test_a_fit_cut_short_again_and_again_ends_with_the_same_bits(
 @posix_only
 def test_a_killed_process_resumes_without_starting_over(small, tmp_path, monkeypatch):
     script = """
-import os, signal, sys, polyad, polyad.cp.diary
-polyad.cp.diary._LEAST_WAIT, polyad.cp.diary._SAVING_SHARE = 0, 1e9
+import os, signal, sys, polyad, polyad.runtime.checkpoint
+polyad.runtime.checkpoint._LEAST_WAIT, polyad.runtime.checkpoint._SAVING_SHARE = 0, 1e9
 tensor = polyad.planted((30, 20, 25), 3, 4000, seed=1).tensor
 kill = lambda start, step: step.iteration == 30 and os.kill(os.getpid(), signal.SIGKILL)
 polyad.fit(tensor, 6, method=polyad.MU(40), seed=0, checkpoint=sys.argv[1], callback=kill)
@@ -70,7 +70,7 @@ polyad.fit(tensor, 6, method=polyad.MU(40), seed=0, checkpoint=sys.argv[1], call
     whole, sweeps = polyad.fit(small, 6, method=MU(40), seed=0), []
     advance = polyad.engines.cpu.sweeps.RowSolver.advance
     monkeypatch.setattr(
-        "polyad.engines.cpu.sweeps.RowSolver.advance",
+        "polyad.backends.cpu.cp_apr_sweeps.RowSolver.advance",
         lambda *given: sweeps.append(1) or advance(*given),
     )
     assert oracles.same_bits(

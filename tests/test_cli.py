@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 import polyad
-from polyad.report.components import component_lines
-from polyad.report.style import Style
+from polyad.report.text import Style, component_lines
 from tests.conftest import TABLE
 
 

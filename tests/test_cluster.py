@@ -14,8 +14,7 @@ import pytest
 import polyad
 from polyad import MU, PDNR
 from polyad.executors import gathered
-from polyad.experiments.phase.plan import plan_for
-from polyad.experiments.phase.running import run_experiment
+from polyad.experiments.phase import plan_for, run_experiment
 from tests import oracles
 from tests.running import posix_only
 from tests.test_engines import TENSORS, as_parquet, assert_same_fit

@@ -6,9 +6,9 @@ import pytest
 
 import polyad
 from polyad import MU, PDNR, Adam, Cycle, Model, SparseTensor
-from polyad.api.placement import Placement
-from polyad.api.problems import problem_of
-from polyad.cp.driver import Control
+from polyad.objective.arguments import problem_of
+from polyad.runtime.placement import Placement
+from polyad.solvers.driver import Control
 from polyad.stages import EM, Merge, Spectral, Temper
 from tests import oracles
 

@@ -6,9 +6,21 @@ from scipy.stats import binomtest
 
 import polyad
 from polyad.cli import main
-from polyad.experiments.hybrid import black_box, tables, trials
-from polyad.experiments.hybrid.plan import PRESETS, Plan, tensor_of
-from polyad.experiments.hybrid.running import run_experiment
+from polyad.experiments import hybrid_results
+from polyad.experiments.hybrid import (
+    HYBRID,
+    PRESETS,
+    Objective,
+    Plan,
+    Record,
+    Trial,
+    fit_trial,
+    later_trials,
+    run_experiment,
+    run_trial,
+    tensor_of,
+    validation_trials,
+)
 from tests import oracles
 
 PLAN = Plan(
@@ -17,21 +29,21 @@ PLAN = Plan(
 
 
 def test_splits_equal_separate_hybrid_runs():
-    trial = trials.Trial("work", trials.HYBRID, 0)
-    records = trials.run_trial(PLAN, trial, None)
+    trial = Trial("work", HYBRID, 0)
+    records = run_trial(PLAN, trial, None)
     assert [record.epochs for record in records] == [0, 3, 6, 9, 10]
     for record in records:
         hybrid = polyad.Cycle(
             [polyad.Adam(record.epochs, rate=1e-3), polyad.MU(10 - record.epochs)]
         )
-        separate = trials.fit_trial(PLAN, trial, tensor_of(PLAN), method=hybrid)
+        separate = fit_trial(PLAN, trial, tensor_of(PLAN), method=hybrid)
         assert record.objective == pytest.approx(separate.history[-1].objective, rel=1e-7)
 
 
 def test_black_box_gradient_matches_finite_differences(small):
     random = np.random.default_rng(0)
     roots, direction = random.uniform(0.3, 1, 75 * 3), random.normal(size=75 * 3)
-    objective = black_box.Objective(oracles.engine(small), 3, seconds=60)
+    objective = Objective(oracles.engine(small), 3, seconds=60)
     slope = (
         objective.value(roots + 1e-6 * direction) - objective.value(roots - 1e-6 * direction)
     ) / 2e-6
@@ -41,12 +53,14 @@ def test_black_box_gradient_matches_finite_differences(small):
 @pytest.mark.parametrize("successes", [0, 13, 100])
 def test_intervals_are_wilsons(successes):
     expected = binomtest(successes, 100).proportion_ci(method="wilson")
-    assert tables.wilson_interval(successes, 100) == pytest.approx(tuple(expected), abs=1e-6)
+    assert hybrid_results.wilson_interval(successes, 100) == pytest.approx(
+        tuple(expected), abs=1e-6
+    )
 
 
 def test_the_table_counts_runs_and_names_the_best_pair():
     def record(group, method, objective, epochs=None):
-        return trials.Record(group, method, 0, epochs, objective, 1.0, 0.9, 0.9)
+        return Record(group, method, 0, epochs, objective, 1.0, 0.9, 0.9)
 
     records = [
         record("validation", "GCP-Adam", 105),
@@ -54,7 +68,7 @@ def test_the_table_counts_runs_and_names_the_best_pair():
         record("small", "x", 1),
     ]
     records += [record("work", "hybrid", f, j) for j, f in [(0, 102), (0, 102), (3, 99), (3, 102)]]
-    report = tables.report(PLAN, records)
+    report = hybrid_results.report(PLAN, records)
     assert "| 1e-01 | 1.00 (0.21-1.00) | 1.00 (0.21-1.00) | 1.00 (0.34-1.00) | all |" in report
     assert "| 1e-02 | 0.00 (0.00-0.79) | 1.00 (0.21-1.00) | 0.50 (0.09-0.91) | (3, 7) |" in report
 
@@ -75,7 +89,7 @@ def test_resumes_after_an_interruption(tmp_path, monkeypatch, capsys):
         main(["experiment", "hybrid", str(tmp_path)])
     assert not end.value.code
     assert journal.read_text().startswith(before)
-    planned = len(trials.validation_trials(PLAN) + trials.later_trials(PLAN))
+    planned = len(validation_trials(PLAN) + later_trials(PLAN))
     assert len(journal.read_text().strip().splitlines()) == planned + 1
     assert "| dual annealing | 1 |" in capsys.readouterr().out
     assert (tmp_path / "match.png").read_bytes().startswith(b"\x89PNG")

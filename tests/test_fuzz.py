@@ -19,7 +19,7 @@ import pandas as pd
 import pytest
 
 import polyad
-from polyad.io.journal import Journal
+from polyad.runtime.checkpoint import Journal
 from tests.oracles import labelled_cells, same_bits, same_cells
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -102,7 +102,7 @@ def words_of(data):
 @pytest.mark.parametrize("header", [b"", b"sptensor\n3\n12 3 40\n4\n"])
 @pytest.mark.parametrize("largest", [10**6, -1], ids=["numpy", "arrow"])
 def test_a_mutated_tensor_is_refused_or_read_as_it_stands(tmp_path, monkeypatch, header, largest):
-    monkeypatch.setattr("polyad.io.numeric_text._LARGEST_FOR_NUMPY", largest)
+    monkeypatch.setattr("polyad.io.tensor_text._LARGEST_FOR_NUMPY", largest)
     read = 0
     for rng in rounds(250):
         text = header + b"1 1 1 1\n12 3 1 %s\n2 3 40 4\n2 3 1 77\n" % rng.choice([b"5", b"2.5"])
@@ -135,7 +135,7 @@ def size(request, monkeypatch):
     """Large files take another way, which costs more. The result is how many to try."""
     if request.param == "small":
         return 80
-    monkeypatch.setattr("polyad.io.tables.direct.LARGEST_CSV", -1)
+    monkeypatch.setattr("polyad.io.tables.python_reader.LARGEST_CSV", -1)
     return 6
 
 
@@ -187,7 +187,7 @@ def test_a_mutated_table_is_read_alike_whatever_its_size(tmp_path, monkeypatch):
     for rng in rounds(8):
         data, found = mutated(random_table(rng)[0], rng).decode(errors="replace").encode(), []
         for small, large in (10**6, 10**6), (-1, 10**6), (-1, -1):
-            monkeypatch.setattr("polyad.io.tables.direct.LARGEST_CSV", small)
+            monkeypatch.setattr("polyad.io.tables.python_reader.LARGEST_CSV", small)
             monkeypatch.setattr("polyad.io.arrow.MOST_BYTES", large)
             tensor = attempt(polyad.read, tmp_path / "t.csv", data, ["who", "what"], "n")
             found.append(tensor and labelled_cells(tensor))

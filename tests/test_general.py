@@ -10,9 +10,10 @@ from scipy import optimize
 
 import polyad
 from polyad import ALS, LBFGSB, MU, PDNR, PQNR, Adam, Cycle, DenseTensor, Model, SparseTensor
-from polyad.engines import Problem
-from polyad.engines.cpu import CpuEngine, Store
+from polyad.backends.cpu.engine import CpuEngine
+from polyad.backends.cpu.store import Store
 from polyad.losses import as_loss
+from polyad.objective.problem import Problem
 from polyad.stages import EM, Grow, Merge, Pool, Prune, Shake, Spectral, Temper
 from polyad.tensor import Observations
 from tests import oracles
@@ -170,7 +171,7 @@ def test_an_als_pass_solves_each_row(form, nonnegative):
 def test_single_precision_passes_end_where_double_ones_do(monkeypatch):
     array = planted("gaussian", (20, 30, 25))[0]
     exact = polyad.fit(array, 3, loss="gaussian", method=ALS(), seed=0)
-    monkeypatch.setattr("polyad.engines.cpu.passes._ROUGH_CELLS", 0)
+    monkeypatch.setattr("polyad.backends.cpu.gcp_passes._ROUGH_CELLS", 0)
     for stage in ALS(5), ALS():
         fit = polyad.fit(array, 3, loss="gaussian", method=stage, seed=0)
         assert fit.history[0].objective != exact.history[0].objective
@@ -307,8 +308,8 @@ def binary():
 @lenient
 @pytest.mark.parametrize("loss", ["bernoulli-odds", "bernoulli-logit"])
 def test_an_estimated_objective_is_within_its_error(binary, loss, monkeypatch):
-    monkeypatch.setattr("polyad.engines.cpu.passes.ALWAYS_EXACT_CELLS", 0)
-    monkeypatch.setattr("polyad.engines.cpu.passes.MOST_EXACT_CELLS", 0)
+    monkeypatch.setattr("polyad.backends.cpu.gcp_passes.ALWAYS_EXACT_CELLS", 0)
+    monkeypatch.setattr("polyad.backends.cpu.gcp_passes.MOST_EXACT_CELLS", 0)
     mask = hidden(binary.shape, 0.01)
     fit = polyad.fit(
         binary, 2, loss=loss, missing=mask, method=Cycle([Spectral(), Adam(2)]), seed=0
@@ -322,7 +323,7 @@ def test_an_estimated_objective_is_within_its_error(binary, loss, monkeypatch):
 
 
 def test_focusing_on_the_highest_zeros_loses_next_to_nothing(binary, monkeypatch):
-    monkeypatch.setattr("polyad.cp.annealing._MOST_ZEROS", 0)
+    monkeypatch.setattr("polyad.search.annealing._MOST_ZEROS", 0)
     fit = polyad.fit(binary, 2, loss="bernoulli-odds", starts=1, seed=0)
     assert "LBFGSB" not in {step.stage for step in fit.history}
     polished = polyad.fit(binary, 2, loss="bernoulli-odds", method=LBFGSB(), init=fit.model)

@@ -9,11 +9,11 @@ import pytest
 
 import polyad
 from polyad import MU, Adam, Model, SparseTensor, pca
-from polyad.api.placement import Placement
-from polyad.api.problems import problem_of
-from polyad.cp.driver import Control
-from polyad.engines import AdamSettings
+from polyad.backends.protocol import AdamSettings
+from polyad.objective.arguments import problem_of
 from polyad.pca.observed import Observed
+from polyad.runtime.placement import Placement
+from polyad.solvers.driver import Control
 from tests import oracles
 from tests.running import python
 from tests.test_adam import exact_gradient
@@ -56,7 +56,7 @@ def test_a_missing_c_compiler_is_named(gpu, monkeypatch, tmp_path):
             return build.compile_module_from_src("int unused;", "bridge")
 
     monkeypatch.setattr(triton.runtime, "driver", Driver())
-    monkeypatch.setattr("polyad.engines.gpu.device.Device.__init__", lambda *_: None)
+    monkeypatch.setattr("polyad.backends.cuda.device.Device.__init__", lambda *_: None)
     monkeypatch.setattr(type(gpu), "is_interpreted", False, raising=False)
     monkeypatch.setenv("CC", str(tmp_path / "none"))
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
@@ -78,7 +78,7 @@ def test_the_kernels_compile_for_an_h100(gpu):
     script = """
 import triton
 from triton.backends.compiler import GPUTarget
-from polyad.kernels.gpu.sparse import add_products, values_at
+from polyad.kernels.triton_mttkrp import add_products, values_at
 for real, rank, width, block in ("fp32", 20, 32, 32), ("fp64", 1, 1, 128):
     sizes = {"ORDER": 3, "RANK": rank, "WIDTH": width, "BLOCK": block}
     kinds = {"rows": "*i32", "weights": "*fp64", "sums": "*fp64", "count": "i32", "size": "i32"}
@@ -98,7 +98,7 @@ for real, rank, width, block in ("fp32", 20, 32, 32), ("fp64", 1, 1, 128):
 
 
 def test_many_blocks_and_whole_blocks_within_a_row_add_up(gpu, monkeypatch):
-    monkeypatch.setattr("polyad.engines.gpu.launches._INTERPRETED_TILE", 128)
+    monkeypatch.setattr("polyad.backends.cuda.device_sums._INTERPRETED_TILE", 128)
     tensor = SparseTensor.from_dense(np.random.default_rng(0).poisson(2, (3, 30, 4)))
     own, other = (polyad.fit(tensor, 5, method=MU(1, 1), seed=0, device=d) for d in ("cpu", "cuda"))
     assert_same_fit(own, other, 1e-6)
@@ -121,7 +121,7 @@ def test_starts_share_launches_and_keep_their_own_results(gpu, monkeypatch):
 
 
 def test_too_little_memory_gets_the_size_needed(gpu, monkeypatch):
-    monkeypatch.setattr("polyad.engines.gpu.device.Device.free_bytes", lambda self: 1e4)
+    monkeypatch.setattr("polyad.backends.cuda.device.Device.free_bytes", lambda self: 1e4)
     with pytest.raises(ValueError, match=r"needs 0\.\d+ GB of GPU memory; 0.00 GB is free"):
         polyad.fit(TENSORS["cube"], 3, device="cuda")
     with pytest.raises(ValueError, match=r"needs 0\.\d+ GB of GPU memory"):
@@ -158,7 +158,7 @@ def test_adam_takes_the_cpus_steps(gpu):
 
 @pytest.mark.parametrize("kept", [[], [0], [2], [0, 1], [1, 3], [0, 1, 2, 3]])
 def test_dense_contractions_agree(gpu, kept, monkeypatch):
-    monkeypatch.setattr("polyad.engines.gpu.dense._SLAB", 300)
+    monkeypatch.setattr("polyad.backends.cuda.device._SLAB", 300)
     array = np.random.default_rng(0).normal(size=(5, 4, 6, 3))[::-1]
     vectors = [np.random.default_rng(size).normal(size=(size, 7)) for size in array.shape]
     own, other = (Observed.of(array, device) for device in (None, gpu))

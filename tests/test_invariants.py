@@ -10,7 +10,7 @@ import pytest
 import polyad
 from polyad import ALS, LBFGSB, MU, PDNR, Mode, Model, SparseTensor
 from polyad.stages import EM
-from polyad.tensor import columns
+from polyad.tensor import arrays
 from polyad.tensor.sparse import sort_in_place
 from tests import oracles
 
@@ -93,11 +93,11 @@ def test_scaling_the_data_scales_the_weights(name, seed):
 def test_dense_and_sparse_forms(name, seed, monkeypatch):
     tensor, start, random = drawn(seed)
     missing = (random.random(tensor.shape) < 0.1) if seed % 2 else None
-    monkeypatch.setattr("polyad.api.observing._SPARSE", 0)
+    monkeypatch.setattr("polyad.objective.arguments._SPARSE", 0)
     dense = fitted(
         np.asfortranarray(tensor.to_dense(), np.float32), start, *STAGES[name], missing=missing
     )
-    monkeypatch.setattr("polyad.api.observing._DENSE", 2)
+    monkeypatch.setattr("polyad.objective.arguments._DENSE", 2)
     sparse = fitted(tensor, start, *STAGES[name], missing=missing)
     assert isinstance(dense.tensor, SparseTensor) == (name == "mu")
     assert isinstance(sparse.tensor, SparseTensor)
@@ -171,10 +171,10 @@ def test_folding_in_is_em_with_the_other_modes_fixed(seed):
 def test_joined_rows_give_numpys_columns(seed):
     random = np.random.default_rng(seed)
     matrix = random.normal(size=(random.integers(500, 3000), int(700 ** random.random())))
-    np.testing.assert_allclose(columns.reduced(np.add, matrix), matrix.sum(0), atol=1e-10)
-    np.testing.assert_allclose(columns.squares(matrix), (matrix**2).sum(0))
-    assert np.array_equal(columns.reduced(np.maximum, matrix), matrix.max(0))
-    assert np.array_equal(columns.divided(matrix, matrix[0]), matrix / matrix[0])
+    np.testing.assert_allclose(arrays.reduced(np.add, matrix), matrix.sum(0), atol=1e-10)
+    np.testing.assert_allclose(arrays.squares(matrix), (matrix**2).sum(0))
+    assert np.array_equal(arrays.reduced(np.maximum, matrix), matrix.max(0))
+    assert np.array_equal(arrays.divided(matrix, matrix[0]), matrix / matrix[0])
 
 
 @pytest.mark.parametrize("bits", [3, 52, 53, 54, 63])

@@ -4,8 +4,7 @@ import numpy as np
 
 import polyad
 from polyad.kernels.compiling import kernel
-from polyad.kernels.functions import logarithm
-from polyad.kernels.memory import load, store
+from polyad.kernels.simd import load, logarithm, store
 from tests.running import python
 
 
@@ -35,7 +34,7 @@ def test_a_second_process_compiles_nothing(small):
     polyad.fit(small, 2, method=polyad.MU(1))
     script = """
 import numpy, polyad
-from polyad.kernels.sweep import sweep
+from polyad.kernels.cp_apr.sweep import sweep
 polyad.fit(numpy.ones((3, 3, 3)), 1, method=polyad.MU(1))
 print(len(sweep.stats.cache_hits), len(sweep.stats.cache_misses))
 """

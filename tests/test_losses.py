@@ -7,7 +7,7 @@ import pytest
 from scipy import special, stats
 
 import polyad
-from polyad.engines.cpu.formula import Formula
+from polyad.backends.cpu.contractions import Formula
 from polyad.losses import Custom, as_loss
 from tests.planting import LOSSES, planted
 

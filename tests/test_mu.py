@@ -52,7 +52,7 @@ def test_agrees_with_the_plain_update(shape, rank, events, skew):
 def test_rows_too_long_for_the_buffer_give_the_same_bits(monkeypatch):
     tensor, _ = polyad.planted((2, 300, 300), 3, 30_000, seed=0)
     kept = polyad.fit(tensor, 10, method=MU(3), seed=0)
-    monkeypatch.setattr("polyad.kernels.tiles._KEPT_BYTES", 50_000)
+    monkeypatch.setattr("polyad.kernels.cp_apr.pi._KEPT_BYTES", 50_000)
     assert oracles.same_bits(polyad.fit(tensor, 10, method=MU(3), seed=0).model, kept.model)
 
 

@@ -6,9 +6,9 @@ import pytest
 from scipy import stats
 
 import polyad
-from polyad.analysis.holdout import split_events
-from polyad.analysis.tails import Tail, false_discovery_rates
-from polyad.tensor.cells import cells_above
+from polyad.scoring.surprise import Tail, false_discovery_rates
+from polyad.selection.holdout import split_events
+from polyad.tensor.top_cells import cells_above
 from tests.oracles import labelled_cells
 from tests.test_fit import AWKWARD
 

@@ -86,7 +86,7 @@ print(polyad.__file__, fit.objective)
 
 def test_a_damaged_cache_is_compiled_again(tmp_path):
     script = """
-import numpy, polyad.kernels.lanes as lanes
+import numpy, polyad.kernels.cp_apr.layout as lanes
 lengths = numpy.zeros(2, numpy.int64)
 lanes._count_rows(numpy.int32([1, 0, 1, 1]), 2, 0, lengths)
 print(lengths)

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import polyad
-from polyad.analysis.holdout import split_events
-from polyad.analysis.matching import match_components
+from polyad.selection.holdout import split_events
+from polyad.tensor.matching import match_components
 
 TENSOR, TRUTH = polyad.planted((30, 25, 20), 3, 8000, noise=0, weights=[3, 2, 1], seed=0)
 

@@ -14,7 +14,7 @@ import pandas as pd
 import pytest
 
 import polyad
-from polyad.io.journal import Journal
+from polyad.runtime.checkpoint import Journal
 from tests.running import posix_only, windows_only
 
 FROZEN = Path(__file__).parent / "data" / "model-v1.npz"
@@ -30,7 +30,7 @@ WRITERS = {
 
 @pytest.fixture(params=WRITERS)
 def write(request, monkeypatch):
-    monkeypatch.setattr("polyad.api.reporting.report_page", lambda *_: "<p>" * 1000)
+    monkeypatch.setattr("polyad.result.report_page", lambda *_: "<p>" * 1000)
     monkeypatch.setattr(polyad.Fit, "_completed", None)
     return WRITERS[request.param]
 

@@ -8,11 +8,10 @@ import scipy.linalg
 
 import polyad
 from polyad import MU, Adam, Cycle, Model, SparseTensor
-from polyad.cp.counts import counts_of
-from polyad.cp.cycle import PastCycle
-from polyad.cp.merging import merge_costs
-from polyad.cp.spectral import leading_eigenvectors
-from polyad.cp.tempering import measure_powers
+from polyad.search.embedding import leading_eigenvectors
+from polyad.search.merging import merge_costs
+from polyad.solvers.cycle import PastCycle
+from polyad.solvers.em import counts_of, measure_powers
 from polyad.stages import (
     EM,
     Adaptive,
@@ -76,7 +75,7 @@ def test_tempered_passes_follow_the_rule(shape, rank, power):
 
 def test_reporting_more_often_changes_nothing(small, monkeypatch):
     rare = polyad.fit(small, 3, method=Temper(0.8, 50), seed=0)
-    monkeypatch.setattr("polyad.cp.tempering._WORK_PER_MOVE", 1)
+    monkeypatch.setattr("polyad.solvers.em._WORK_PER_MOVE", 1)
     often = polyad.fit(small, 3, method=Temper(0.8, 50), seed=0)
     assert [len(fit.history) for fit in (rare, often)] == [1, 7]
     assert often.history[-1].objective == rare.history[-1].objective

@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 
 import polyad
-from polyad.io.tables.database import opened
+from polyad.io.tables.dates import opened
 from tests.oracles import labelled_cells, same_cells
 
 CLEAN = "who,what,n\nann,x,1\nbob,y,2\nann,x,3000\n"
@@ -20,7 +20,7 @@ CELLS = {("ann", "x"): 3001, ("bob", "y"): 2}
 def large(monkeypatch, request):
     """Has every file read as large ones are, or as huge ones are."""
     monkeypatch.setattr("polyad.io.arrow.MOST_BYTES", request.param)
-    monkeypatch.setattr("polyad.io.tables.direct.LARGEST_CSV", -1)
+    monkeypatch.setattr("polyad.io.tables.python_reader.LARGEST_CSV", -1)
 
 
 @pytest.fixture

@@ -18,10 +18,10 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import polyad
 from polyad import blas, pca
-from polyad.api.placement import Placement
-from polyad.engines.cpu import team
-from polyad.engines.cpu.team import Team
+from polyad.backends import team
+from polyad.backends.team import Team
 from polyad.kernels.threads import CROWDED, DISBANDED_AT, meet
+from polyad.runtime.placement import Placement
 from polyad.stages import EM, MU, PDNR, Adam
 from tests import oracles
 
@@ -201,7 +201,7 @@ def places(monkeypatch):
         return launcher(Placement(self.threads), *given)
 
     monkeypatch.setattr(Placement, "launcher", noting)
-    monkeypatch.setattr("polyad.engines.gpu.opened_with_triton", lambda _: None)
+    monkeypatch.setattr("polyad.backends.cuda.opened_with_triton", lambda _: None)
     return seen
 
 

@@ -131,8 +131,10 @@ def _exact(name, ask):
     """Exact analysis reads no data, so a larger n must cost no more. Caches are emptied first."""
 
     def prepare(size, seed, folder):
-        from polyad.pca.low_degree import estimation, optimum
-        from polyad.pca.networks import contraction, mean, moments
+        from polyad.pca import low_degree as estimation
+        from polyad.pca import low_degree as optimum
+        from polyad.pca.networks import contraction, moments
+        from polyad.pca.networks import estimate as mean
 
         def afresh():
             for module in estimation, optimum, contraction, mean, moments:

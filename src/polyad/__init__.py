@@ -3,21 +3,19 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from polyad import losses, stages
-from polyad.analysis.matching import match_score
-from polyad.api.fitting import DivergenceWarning, EmptyComponentWarning, fit
-from polyad.api.loading import load
-from polyad.api.ranks import select_rank
-from polyad.api.result import Fit
-from polyad.cp.adam import Adam
-from polyad.cp.als import ALS
-from polyad.cp.alternating import MU, PDNR, PQNR
-from polyad.cp.cycle import Cycle
-from polyad.cp.lbfgsb import LBFGSB
-from polyad.cp.search import Search
+from polyad.fitting import DivergenceWarning, EmptyComponentWarning, fit
 from polyad.io.reading import read, read_model
 from polyad.io.writing import write
+from polyad.result import Fit, load
+from polyad.search.evolution import Search
+from polyad.selection.rank import select_rank
+from polyad.solvers.adam import Adam
+from polyad.solvers.als import ALS
+from polyad.solvers.cp_apr import MU, PDNR, PQNR
+from polyad.solvers.cycle import Cycle
+from polyad.solvers.lbfgsb import LBFGSB
 from polyad.tensor import DenseTensor, Mode, Model, SparseTensor
+from polyad.tensor.matching import match_score
 from polyad.tensor.planted import planted
 
 if TYPE_CHECKING:

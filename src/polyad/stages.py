@@ -1,17 +1,16 @@
 """Every stage and strategy, and what it takes to write another. See docs/fitting.md."""
 
-from polyad.cp.adam import Adam
-from polyad.cp.adaptive import Adaptive
-from polyad.cp.als import ALS
-from polyad.cp.alternating import MU, PDNR, PQNR
-from polyad.cp.cycle import Cycle
-from polyad.cp.lbfgsb import LBFGSB
-from polyad.cp.merging import Merge, Prune, Regroup
-from polyad.cp.search import Search
-from polyad.cp.spectral import Spectral
-from polyad.cp.stage import Context, Move, Outcome, Stage, Stop
-from polyad.cp.structure import Grow, Pool, Shake, Split
-from polyad.cp.tempering import EM, Temper
+from polyad.search.embedding import Spectral
+from polyad.search.evolution import Search
+from polyad.search.merging import Merge, Prune, Regroup
+from polyad.search.structure import Grow, Pool, Shake, Split
+from polyad.solvers.adam import Adam
+from polyad.solvers.als import ALS
+from polyad.solvers.cp_apr import MU, PDNR, PQNR
+from polyad.solvers.cycle import Adaptive, Cycle
+from polyad.solvers.em import EM, Temper
+from polyad.solvers.lbfgsb import LBFGSB
+from polyad.solvers.stage import Context, Move, Outcome, Stage, Stop
 
 __all__ = [
     "ALS",

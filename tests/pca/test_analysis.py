@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from polyad import pca
-from polyad.pca.networks.catalogue import distinct_wirings
+from polyad.pca.networks.diagrams import distinct_wirings
 from tests.pca.oracles import draw_many, matrices, pairings, random_spec
 
 TRACE = pca.Network.named("partial-trace")

@@ -7,10 +7,10 @@ import pandas as pd
 import pytest
 
 from polyad import pca
-from polyad.experiments.phase import tables
-from polyad.experiments.phase.plan import STRENGTHS, Plan
+from polyad.experiments import phase_results
+from polyad.experiments.phase import STRENGTHS, Plan
 from polyad.pca.networks.wiring import letters
-from polyad.report.networks import Analysis
+from polyad.pca.printing import Analysis
 from tests.pca.oracles import outer, units
 
 
@@ -86,10 +86,10 @@ def test_exponents_are_fitted_to_the_crossings():
         for n in plan.sizes
         for trial in range(2)
     }
-    curves = tables.curves(plan, overlaps)
+    curves = phase_results.curves(plan, overlaps)
     np.testing.assert_allclose(curves["amp"].thresholds, np.array([1, 2, 4]) * 2 ** (1 / 6))
     assert curves["amp"].exponent == pytest.approx(-0.25)
-    assert "| `power` | none | none | none | none (none) |" in tables.report(plan, curves)
+    assert "| `power` | none | none | none | none (none) |" in phase_results.report(plan, curves)
 
 
 def test_network_prints_its_analysis_and_saves_drawings(run, tmp_path):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from polyad import pca
-from polyad.pca.methods.named import METHODS, methods_of
+from polyad.pca.methods import METHODS, methods_of
 from tests.pca.oracles import matrices, random_spec
 
 PIECES = [*"aabbcd,,->+ \t\n\0.1_'$<&\u03b1\u2192\u0301\xb2\ud800", "->", "...", "auto", "power"]

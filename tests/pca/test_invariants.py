@@ -11,7 +11,8 @@ import numpy as np
 import pytest
 
 from polyad import pca
-from polyad.pca import arrays
+from polyad.pca import linalg
+from polyad.pca import linalg as arrays
 from tests.pca.oracles import matrices, outer, random_spec, rotated, units
 
 METHODS = [
@@ -141,13 +142,13 @@ def test_any_type_and_layout_gives_the_same_matrix_and_cumulant(tmp_path):
 
 @pytest.mark.parametrize("shape", [(30,) * 3, (9,) * 4, (20, 70, 9)], ids=str)
 def test_neither_threads_nor_pauses_for_ctrl_c_change_a_bit(shape, many_cores, monkeypatch):
-    monkeypatch.setattr("polyad.engines.cpu.fibres._PART_ENTRIES", 500)
+    monkeypatch.setattr("polyad.pca.fibres._PART_ENTRIES", 500)
     tensor, methods = oblong(0, shape) % 1 - 0.5, [pca.Search(0.1), pca.SMPI(96, 5)]
     expected = pca.recover(tensor, methods, seed=0, threads=1).vectors
     for threads in 2, 5:
         found = pca.recover(tensor, methods, seed=0, threads=threads).vectors
         np.testing.assert_array_equal(np.concatenate(found), np.concatenate(expected))
-        monkeypatch.setattr("polyad.engines.cpu.fibres._PRODUCTS_AT_ONCE", 1)
+        monkeypatch.setattr("polyad.pca.fibres._PRODUCTS_AT_ONCE", 1)
 
 
 @pytest.mark.parametrize("sides", [(41, 5, 7), (5, 41, 7), (5, 7, 41), (9, 9, 9), (1, 500, 1)])
@@ -155,7 +156,7 @@ def test_a_product_in_parts_is_the_product(sides, monkeypatch):
     monkeypatch.setattr(arrays, "_PRODUCTS_AT_ONCE", 100)
     random = np.random.default_rng(0)
     left, right = random.normal(size=sides[:2]), random.normal(size=sides[1:])
-    np.testing.assert_allclose(arrays.matrix_product(left, right), left @ right, atol=1e-12)
+    np.testing.assert_allclose(linalg.matrix_product(left, right), left @ right, atol=1e-12)
 
 
 def rewritten(spec, random, legs):

@@ -8,7 +8,7 @@ import pytest
 from scipy.special import roots_jacobi
 
 from polyad import pca
-from polyad.experiments.phase.limits import low_degree_limits
+from polyad.experiments.phase_results import low_degree_limits
 from tests.pca.oracles import draw_many, matrices, sphere_moment
 
 LAM = 0.001**0.5

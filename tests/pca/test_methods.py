@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 from polyad import pca
-from polyad.engines.cpu.fibres import ByteFibres
-from polyad.kernels.vector import FEATURES
-from polyad.pca.methods.swarm import Swarm
+from polyad.kernels.simd import FEATURES
+from polyad.pca.fibres import ByteFibres
+from polyad.pca.linalg import on_threads
+from polyad.pca.methods.chains import Swarm
 from polyad.pca.observed import Observed
-from polyad.pca.threads import on_threads
 from tests.pca.oracles import outer, rotated, units
 from tests.running import python
 
@@ -188,7 +188,7 @@ def test_other_processors_contract_alike_within_bounds(features):
     script = """
 import numpy as np
 from polyad.pca import spiked
-from polyad.pca.methods.swarm import Swarm
+from polyad.pca.methods.chains import Swarm
 from polyad.pca.observed import Observed
 random = np.random.default_rng(0)
 cubes = [spiked(*size, c=1, seed=0).tensor for size in [(21, 3), (1, 3), (2, 3), (2, 12), (3, 7)]]

@@ -167,7 +167,7 @@ def test_a_bad_request_is_refused(ask, cause):
 
 
 def test_pairings_with_too_many_matchings_are_refused(monkeypatch):
-    monkeypatch.setattr("polyad.pca.networks.pairings._MOST_TRIES", 40)
+    monkeypatch.setattr("polyad.pca.networks.moments._MOST_TRIES", 40)
     assert TRACE.pairings(1)
     with pytest.raises(ValueError, match="too many ways"):
         TRACE.pairings(2)

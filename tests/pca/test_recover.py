@@ -9,7 +9,7 @@ from scipy import stats
 import polyad
 from polyad import pca
 from polyad.pca.observed import Observed
-from polyad.pca.significance import p_value
+from polyad.pca.spike import p_value
 from tests.pca.oracles import outer, units
 
 

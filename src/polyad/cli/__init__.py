@@ -8,14 +8,9 @@ from typing import NoReturn
 
 import cyclopts
 
-from polyad.cli.demo import demo
+from polyad.cli.cp_commands import demo, fit, rank, score, show
 from polyad.cli.experiment import experiment
-from polyad.cli.fit import fit
-from polyad.cli.network import network, networks
-from polyad.cli.pca import pca
-from polyad.cli.rank import rank
-from polyad.cli.score import score
-from polyad.cli.show import show
+from polyad.cli.pca_commands import network, networks, pca
 from polyad.report.text import printable
 
 app = cyclopts.App(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import cyclopts
 
 from polyad import checks
-from polyad.cli.cluster_options import HERE, Cluster
+from polyad.cli.options import HERE, Cluster
 from polyad.io.files import replacing
 from polyad.progress import counting
 
@@ -50,9 +50,8 @@ def hybrid(
     seed
         Draws the tensor and the starts.
     """
-    from polyad.experiments.hybrid import plots, tables
-    from polyad.experiments.hybrid.plan import PRESETS
-    from polyad.experiments.hybrid.running import run_experiment
+    from polyad.experiments import hybrid_results
+    from polyad.experiments.hybrid import PRESETS, run_experiment
 
     counts = {
         "starts": starts,
@@ -64,7 +63,12 @@ def hybrid(
     cluster = Cluster(workers=checks.threads(None)) if cluster == HERE else cluster
     with cluster.opened() as executor, counting() as count:
         records = run_experiment(plan, folder, executor, partial(count, "trials"))
-    _publish(folder, tables.report(plan, records), "match.png", plots.match_figure(plan, records))
+    _publish(
+        folder,
+        hybrid_results.report(plan, records),
+        "match.png",
+        hybrid_results.match_figure(plan, records),
+    )
 
 
 @experiment.command
@@ -101,15 +105,19 @@ def phase(
     seed
         Draws the tensors and the starts.
     """
-    from polyad.experiments.phase import plots, tables
-    from polyad.experiments.phase.plan import plan_for
-    from polyad.experiments.phase.running import run_experiment
+    from polyad.experiments import phase_results
+    from polyad.experiments.phase import plan_for, run_experiment
 
     plan = plan_for(preset, order, sizes, methods, trials, seed)
     with cluster.opened() as executor, counting() as count:
         overlaps = run_experiment(plan, folder, executor, partial(count, "trials"))
-    curves = tables.curves(plan, overlaps)
-    _publish(folder, tables.report(plan, curves), "phase.png", plots.phase_figure(plan, curves))
+    curves = phase_results.curves(plan, overlaps)
+    _publish(
+        folder,
+        phase_results.report(plan, curves),
+        "phase.png",
+        phase_results.phase_figure(plan, curves),
+    )
 
 
 def _publish(folder: Path, report: str, name: str, figure: "Figure") -> None:

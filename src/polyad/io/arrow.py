@@ -10,7 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from polyad.capacity import available_memory
-from polyad.io.text import read_bytes
+from polyad.io.files import read_bytes
 
 #: Arrow holds a whole file, and a copy. Other readers take what is larger.
 MOST_BYTES = 2**30

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from polyad import checks
-from polyad.cp.driver import Run, Step
-from polyad.cp.stage import Stop
-from polyad.io.arrays import MALFORMED, read_archive, write_archive
 from polyad.io.files import PathLike, existing
+from polyad.io.npz import MALFORMED, read_archive, write_archive
+from polyad.solvers.driver import Run, Step
+from polyad.solvers.stage import Stop
 from polyad.tensor import Mode, Model
 
 FORMAT, VERSION = "polyad-model", 1

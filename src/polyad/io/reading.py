@@ -11,13 +11,12 @@ from typing import Any, overload
 from numpy.typing import NDArray
 
 from polyad import checks
-from polyad.io.arrays import mapped
 from polyad.io.files import TABLE_ENDINGS, PathLike, ending, existing, matching
-from polyad.io.foreign import foreign_model, foreign_tensor
 from polyad.io.model_file import read_runs
-from polyad.io.model_text import read_model_text
-from polyad.io.tensor_text import read_tensor_text
+from polyad.io.npz import mapped
+from polyad.io.tensor_text import read_model_text, read_tensor_text
 from polyad.tensor import DenseTensor, Model, SparseTensor
+from polyad.tensor.foreign import foreign_model, foreign_tensor
 from polyad.tensor.mode import Labels
 from polyad.tensor.sparse import Reading
 

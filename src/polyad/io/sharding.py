@@ -12,8 +12,8 @@ from polyad.executors import broadcast, gathered, is_dask
 from polyad.io.files import PARQUET_ENDINGS, ending, matching
 from polyad.io.reading import read
 from polyad.tensor import Mode
-from polyad.tensor.elsewhere import ShardedTensor
 from polyad.tensor.mode import STEPS, step_of
+from polyad.tensor.sharded import ShardedTensor
 from polyad.tensor.sparse import Reading
 
 _PIECE_ROWS = 500_000
@@ -54,7 +54,7 @@ def read_sharded(
         raise TypeError(f"client must be a dask.distributed.Client, not {client!r}")
     if "value" in options:
         raise ValueError("a sharded tensor holds counts, not values")
-    from polyad.engines.cluster.shards import Shards
+    from polyad.backends.dask.shards import Shards
 
     size = checks.whole_number("shard_size", shard_size, 1)
     pieces = list(_pieces(source, min(size, _PIECE_ROWS)))
@@ -129,10 +129,10 @@ def _read_pieces(
 
 
 def _read_piece(file: str, groups: Sequence[int], request: Any) -> Any:
-    from polyad.engines.cluster.shuffling import release_arrow_memory
+    from polyad.backends.dask.shards import release_arrow_memory
     from polyad.io.arrow import parquet_file
-    from polyad.io.tables.selection import NoRows
-    from polyad.io.tables.spellings import AMBIGUOUS
+    from polyad.io.tables.dates import AMBIGUOUS
+    from polyad.io.tables.table import NoRows
 
     modes, count, options = request
     with parquet_file(file) as table, warnings.catch_warnings(record=True) as caught:
@@ -181,17 +181,16 @@ def _survey(piece: Any) -> _Survey | str | None:
 
 
 def _placed(piece: Any, rows: list[Any]) -> Any:
-    from polyad.engines.cluster.shuffling import Cells
+    from polyad.backends.dask.shards import Shard
 
     columns = [own[column] for own, column in zip(rows, piece[0].T, strict=True)]
-    return Cells(np.column_stack(columns), piece[1])
+    return Shard(np.column_stack(columns), piece[1])
 
 
 def _merged(modes: Sequence[Mode]) -> Mode:
     """The mode that one table of all the pieces would have."""
-    from polyad.io.tables.intervals import Intervals
-    from polyad.io.tables.times import MAX_BINS
-    from polyad.io.tables.values import categories
+    from polyad.io.tables.bins import MAX_BINS, Intervals
+    from polyad.io.tables.columns import categories
 
     first = modes[0]
     if all(mode == first for mode in modes):

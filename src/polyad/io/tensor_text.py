@@ -1,16 +1,128 @@
-"""Tensors as text: FROSTT, and the dialects of Tensor Toolbox, SparTen and GenTen."""
+"""Tensors and models as text: FROSTT, and the dialects of Tensor Toolbox, SparTen and GenTen."""
 
+import itertools
 import math
+import re
 import warnings
+from array import array
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from polyad.io.numeric_text import Lines, open_lines
-from polyad.tensor import Mode, SparseTensor
-from polyad.tensor.mode import MAX_ORDER, MAX_SIZE
+from polyad import checks
+from polyad.io.files import ENCODING, checked_size, open_text
+from polyad.tensor import Mode, Model, SparseTensor
+from polyad.tensor.mode import MAX_ORDER, MAX_SIZE, checked_shape
+
+#: A dense tensor's values may all stand on one line.
+LONGEST_LINE = 100_000_000
+# In bytes. From here on Arrow's speed pays for its import.
+_LARGEST_FOR_NUMPY = 1_500_000
+_COMMENT = re.compile(r"//|[#%]")
+
+
+class Lines:
+    """A cursor over the lines that hold something besides comments, as lists of words."""
+
+    def __init__(self, file: Path, text: IO[str], size: int) -> None:
+        self.file, self.text, self.size = file, text, size
+        self.number = 0
+
+    def __iter__(self) -> Iterator[list[str]]:
+        for line in self.text:
+            self.number += 1
+            if words := _COMMENT.split(line, maxsplit=1)[0].split():
+                yield words
+
+    def error(self, problem: str) -> ValueError:
+        return ValueError(f"{self.file}, line {self.number}: {problem}")
+
+    def words(self, expected: str) -> list[str]:
+        for words in self:
+            return words
+        raise ValueError(f"{self.file} ends where {expected} should be")
+
+    def whole_numbers(self, expected: str, count: int) -> list[int]:
+        words = self.words(expected)
+        if len(words) != count or not all(word.isdecimal() and len(word) < 99 for word in words):
+            raise self.error(f"expected {expected}, but found {' '.join(words)[:60]!r}")
+        return list(map(int, words))
+
+    def shape(self) -> tuple[int, ...]:
+        (order,) = self.whole_numbers("the number of modes", 1)
+        sizes = self.whole_numbers(f"the sizes of {order} modes", order)
+        try:
+            return checked_shape(sizes)
+        except ValueError as error:
+            raise self.error(str(error)) from None
+
+    def numbers(self, words: list[str]) -> Iterator[float]:
+        for word in words:
+            try:
+                number = float(word.replace("_", "?"))  # Python reads 1_0 as 10.
+            except ValueError:
+                raise self.error(f"{word[:40]!r} is not a number") from None
+            if not math.isfinite(number):
+                kind = "NaN" if math.isnan(number) else "infinite"
+                raise self.error(f"the value {word[:40]} is {kind}")
+            yield number
+
+    def remaining_numbers(self, skip: int, per_line: int | None) -> NDArray[Any]:
+        """All numbers after the first `skip` lines: in rows of `per_line`, or else flat."""
+        shape = (-1, per_line) if per_line else (-1,)
+        table = self._regular_rows(skip, per_line)
+        if table is not None and per_line in (None, table.shape[1]) and np.isfinite(table).all():
+            return table.reshape(shape)
+        # Other comments, or a fault: go line by line, which can tell them apart.
+        numbers = array("d")
+        with self.again(skip) as lines:
+            for words in lines:
+                if per_line not in (None, len(words)):
+                    raise lines.error(f"expected {per_line} numbers, but found {len(words)}")
+                numbers.extend(lines.numbers(words))
+        return np.array(numbers).reshape(shape)
+
+    def _regular_rows(self, skip: int, per_line: int | None) -> NDArray[np.float64] | None:
+        if per_line and self.size > _LARGEST_FOR_NUMPY:
+            from polyad.io.arrow import is_affordable, numeric_rows
+
+            rows = numeric_rows(self.file, skip, per_line) if is_affordable(self.size) else None
+            if rows is not None:
+                return rows
+        with self.again(skip) as lines:
+            if not any(lines):  # NumPy would warn.
+                return None
+        with suppress(ValueError, OSError):  # A file given by its name is parsed twice as fast.
+            return np.loadtxt(self.file, skiprows=skip, ndmin=2, encoding=ENCODING)
+        return None
+
+    def error_at_row(self, skip: int, row: int, problem: str) -> ValueError:
+        with self.again(skip) as lines:
+            next(itertools.islice(lines, row, None))
+            return lines.error(problem)
+
+    @contextmanager
+    def again(self, skip: int) -> Iterator["Lines"]:
+        """Another cursor, after the first `skip` lines."""
+        with open_text(self.file) as text:
+            lines = Lines(self.file, text, self.size)
+            lines.number = sum(1 for _ in itertools.islice(text, skip))
+            yield lines
+
+
+@contextmanager
+def open_lines(file: Path) -> Iterator[Lines]:
+    checks.fits_in_memory(f"reading {file}", size := checked_size(file, LONGEST_LINE))
+    with open_text(file) as text:
+        yield Lines(file, text, size)
+
+
+# Tensors as text: FROSTT, and the dialects of Tensor Toolbox, SparTen and GenTen.
+
 
 _MARKED_BASES = {"indices-start-at-zero": 0, "indices-start-at-one": 1}
 
@@ -119,3 +231,44 @@ def _read_dense(lines: Lines, row_by_row: bool) -> SparseTensor:
     if len(values) != math.prod(shape):
         raise lines.error(f"this shape has {math.prod(shape):,} values, but {len(values):,} follow")
     return SparseTensor.from_dense(values.reshape(shape, order="C" if row_by_row else "F"))
+
+
+# Models as text: the ``ktensor`` files of Tensor Toolbox, SparTen and GenTen.
+
+
+def read_model_text(file: Path) -> Model:
+    with open_lines(file) as lines:
+        if lines.words("the word ktensor")[0].lower() != "ktensor":
+            raise lines.error("this is neither a polyad model file nor a ktensor")
+        shape = lines.shape()
+        head, *matrices = _sections(lines)
+
+    if len(matrices) != len(shape):
+        raise ValueError(f"{file} declares {len(shape)} modes, but has {len(matrices)} matrices")
+    rank = int(matrices[0][2]) if len(matrices[0]) > 2 else 0
+    # Some of SparTen's files leave out the line with the rank.
+    weights = head[1:] if len(head) == rank + 1 and head[:1].tolist() == [rank] else head
+    if len(weights) != rank or rank == 0:
+        raise ValueError(f"{file} does not give one weight for each of its {rank} components")
+    for mode, (size, numbers) in enumerate(zip(shape, matrices, strict=True)):
+        if numbers[:3].tolist() != [2, size, rank] or len(numbers) != 3 + size * rank:
+            raise ValueError(f"{file}: the factor of mode {mode} is not a {size} x {rank} matrix")
+    return Model(weights, [numbers[3:].reshape(-1, rank) for numbers in matrices])
+
+
+def _sections(lines: Lines) -> list[NDArray[np.float64]]:
+    """The numbers before the first matrix, and those of each."""
+    with suppress(ValueError, Warning), warnings.catch_warnings(action="error"):
+        parts = lines.text.read().split("\nmatrix\n")
+        plain = [np.fromstring(part.strip(), sep=" ") for part in parts]
+        if all(np.isfinite(numbers).all() for numbers in plain):
+            return plain
+    # Another dialect, comments or a fault.
+    sections: list[list[float]] = [[]]
+    with lines.again(lines.number) as rest:
+        for words in rest:
+            if words[0].lower() in {"matrix", "facmatrix"}:
+                sections.append([])
+            else:
+                sections[-1].extend(rest.numbers(words))
+    return list(map(np.array, sections))

@@ -8,13 +8,63 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polyad.kernels.cholesky import entry, factorise, substitute
 from polyad.kernels.compiling import inlined, kernel
-from polyad.kernels.memory import get, load_some, put, store_some
-from polyad.kernels.packed import aligned_empty
-from polyad.kernels.shuffles import total
-from polyad.kernels.vector import LANES, Vector, full, maximum, square_root, where
+from polyad.kernels.packed import Reals, aligned_empty
+from polyad.kernels.simd import (
+    LANES,
+    Vector,
+    full,
+    get,
+    load_some,
+    maximum,
+    put,
+    square_root,
+    store_some,
+    total,
+    where,
+)
 from polyad.tensor.arrays import Doubles
+
+# A symmetric, positive system in each lane. Matrices are lower triangles, row by row.
+
+
+@inlined
+def entry(row: int, column: int) -> int:
+    """Where a lower triangle keeps this entry."""
+    return row * (row + 1) // 2 + column
+
+
+@inlined
+def factorise(matrix: Reals, size: int, least_pivot: float) -> None:
+    """Replace a matrix by its Cholesky factor, with the diagonal inverted."""
+    for i in range(size):
+        for j in range(i + 1):
+            rest = get(matrix, entry(i, j))
+            for k in range(j):
+                rest -= get(matrix, entry(i, k)) * get(matrix, entry(j, k))
+            if j < i:
+                put(matrix, entry(i, j), rest * get(matrix, entry(j, j)))
+            else:
+                put(matrix, entry(i, i), 1.0 / square_root(maximum(rest, least_pivot)))
+
+
+@inlined
+def substitute(factor: Reals, side: Reals, size: int) -> None:
+    """Replace a right-hand side by the solution."""
+    for i in range(size):
+        rest = get(side, i)
+        for k in range(i):
+            rest -= get(factor, entry(i, k)) * get(side, k)
+        put(side, i, rest * get(factor, entry(i, i)))
+    for i in range(size - 1, -1, -1):
+        solved = get(side, i) * get(factor, entry(i, i))
+        put(side, i, solved)
+        for k in range(i):
+            put(side, k, get(side, k) - get(factor, entry(i, k)) * solved)
+
+
+# Least squares for each row of a factor, a row to a lane.
+
 
 # Added to a unit diagonal, so that a singular system gets its smallest solution.
 _SHRINKAGE = 1e-12

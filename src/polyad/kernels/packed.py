@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from polyad.kernels.shuffles import CHUNK
+from polyad.kernels.simd import CHUNK
 from polyad.tensor import Mode, Model
 from polyad.tensor.arrays import Doubles
 

@@ -18,8 +18,7 @@ from numba.core import cgutils
 from numpy.typing import NDArray
 
 from polyad.kernels.compiling import inlined, kernel
-from polyad.kernels.memory import Memory
-from polyad.kernels.vector import Lowering, call, operation
+from polyad.kernels.simd import Lowering, Memory, call, operation
 
 # Each counter has its own cache line.
 ARRIVED, ABANDONED, FIRST_QUEUE = 0, 16, 32

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polyad import checks
-from polyad.pca.arrays import Array, slabs, unit
+from polyad.pca.linalg import Array, slabs, unit
 from polyad.tensor import SparseTensor
 
 MAX_ORDER = 12

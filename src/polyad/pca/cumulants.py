@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from polyad import checks
 from polyad.pca.arguments import checked_direction
-from polyad.pca.arrays import Array, slab_rows, symmetrised
+from polyad.pca.linalg import Array, slab_rows, symmetrised
 
 _CHUNK_ENTRIES = 2**21
 # Sums of a column, and its whitening, stay within a float's range.

@@ -1,22 +1,58 @@
 """A dense tensor as the estimators see it: scaled, and with one vector or one for each mode."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from itertools import accumulate
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from polyad import checks
 from polyad.pca.arguments import check_equal_modes, checked_tensor, largest_entry
-from polyad.pca.arrays import Array, contracted, sum_of_squares, symmetrised
-from polyad.pca.symmetry import Groups, symmetric_groups
+from polyad.pca.linalg import Array, contracted, slab_rows, sum_of_squares, symmetrised
 
 if TYPE_CHECKING:
-    from polyad.engines.gpu.dense import DenseArray
-    from polyad.engines.gpu.device import Device
+    from polyad.backends.cuda.device import DenseArray, Device
+
+
+# Which of a tensor's modes can be swapped without changing it.
+
+
+Groups: TypeAlias = tuple[tuple[int, ...], ...]
+#: Contracts each mode but the listed ones with its column.
+Contraction: TypeAlias = Callable[[Sequence[Array], Sequence[int]], Array]
+
+# Relative asymmetry that rounding explains, even in single precision.
+_ROUNDING = 1e-5
+
+
+def symmetric_groups(
+    shape: tuple[int, ...], contracted: Contraction, squared_norm: float
+) -> Groups:
+    """Two modes can be swapped if random vectors in the others leave a symmetric matrix."""
+    random = np.random.default_rng(0)
+    probes = [random.standard_normal((n, 1)) for n in shape]
+
+    def can_swap(one: int, other: int) -> bool:
+        if shape[one] != shape[other] or shape[one] == 1:
+            return max(shape) == 1
+        matrix = contracted(probes, [one, other])[..., 0]
+        gaps = (matrix[rows] - matrix.T[rows] for rows in slab_rows(matrix.shape, 2**16))
+        return sum(float(np.vdot(gap, gap)) for gap in gaps) <= _ROUNDING**2 * squared_norm
+
+    groups: list[list[int]] = []
+    for mode in range(len(shape)):
+        home = next((group for group in groups if can_swap(group[0], mode)), None)
+        if home is None:
+            groups.append(home := [])
+        home.append(mode)
+    return tuple(map(tuple, groups))
+
+
+# A dense tensor as the estimators see it: scaled, and with one vector or one for each mode.
+
 
 Chains = TypeVar("Chains", NDArray[np.float32], NDArray[np.float64])
 
@@ -48,7 +84,7 @@ class Observed:
     ) -> None:
         self.device, self.held = device, held
         if device and not held:
-            from polyad.engines.gpu.dense import DenseArray
+            from polyad.backends.cuda.device import DenseArray
 
             self.held = DenseArray(device, array)
         if self.held and squared_norm is None:

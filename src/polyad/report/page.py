@@ -10,8 +10,7 @@ import jinja2
 import numpy as np
 from numpy.typing import NDArray
 
-from polyad.report.style import Style, amount
-from polyad.report.text import printable
+from polyad.report.text import Style, amount, printable
 from polyad.tensor import Mode, Model
 
 _TOP = 6

@@ -10,12 +10,10 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from numpy.typing import NDArray
 
 from polyad import checks
-from polyad.analysis.matching import match_score
-from polyad.cp.driver import Run
-from polyad.report.components import short_label
-from polyad.report.style import Style, amount
-from polyad.report.text import printable
+from polyad.report.text import Style, amount, printable, short_label
+from polyad.solvers.driver import Run
 from polyad.tensor import Mode, Model
+from polyad.tensor.matching import match_score
 
 _MOST_ROWS = 50
 _LABEL_LENGTH = 24

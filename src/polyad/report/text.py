@@ -1,8 +1,16 @@
-"""Labels and tables for a terminal."""
+"""A fit as text: its numbers, labels, tables and components."""
 
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from polyad.tensor import Mode, Model
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 _OVERRIDES = {"LRO", "RLO", "LRE", "RLE", "LRI", "RLI"}
 
@@ -45,3 +53,103 @@ def score_lines(scores: Any, top: int, fdr: float) -> Iterator[str]:
     if is_unseen.any():
         yield f"{is_unseen.sum():,} more have a label that the model has not seen:\n"
         yield table(scores[is_unseen], ["observed"])
+
+
+# How a model's numbers are shown.
+
+
+_LONG_MODE = 12
+
+
+def amount(number: float) -> str:
+    return f"{number:,.0f}" if 10 <= abs(number) < 1e15 else f"{number:.3g}"
+
+
+class Style(NamedTuple):
+    """`unit` is what the weights count, if anything. `signed` columns have unit length."""
+
+    unit: str | None
+    signed: bool = False
+
+    def weight(self, weight: float) -> str:
+        return f"weight {amount(weight)}" if self.unit is None else f"{amount(weight)} {self.unit}"
+
+    def shares(self, column: NDArray[np.float64]) -> NDArray[np.float64]:
+        return column**2 if self.signed else column
+
+    def entry(self, entry: float, decimals: int = 0) -> str:
+        return f"{entry:+.2f}" if self.signed else f"{entry:.{decimals}%}"
+
+    def is_curve(self, mode: Mode) -> bool:
+        """A long axis of measurements without labels is most often a spectrum or a time."""
+        is_bare = isinstance(mode.labels, range) and len(mode) > _LONG_MODE
+        return mode.ordered or (is_bare and self.unit is None)
+
+
+# Components in plain words.
+
+
+# A mode is summed up by the labels, or the stretch of time, that hold this much of a component.
+_BULK = 0.8
+# A spread is even if its bulk takes this much of the labels that a uniform one would take.
+_EVEN = 0.9
+_LONGEST_LABEL = 48
+
+
+def component_lines(model: Model, style: Style, top: int, empty: Collection[int] = ()) -> list[str]:
+    """A line for each component of a normalised model, numbered from 0 as they are."""
+    lines = []
+    for component, weight in enumerate(model.weights):
+        parts = (
+            f"{mode.name} {_summary(mode, factor[:, component], top, style)}"
+            for mode, factor in zip(model.modes, model.factors, strict=True)
+        )
+        body = "no weight" if component in empty else f"{style.weight(weight)}: {'; '.join(parts)}"
+        lines.append(printable(f"{component:>{len(str(model.rank - 1))}}. {body}"))
+    return lines
+
+
+def short_label(mode: Mode, index: int, length: int = _LONGEST_LABEL) -> str:
+    label = str(mode.labels[index])
+    return label if len(label) <= length else label[: length - 3] + "..."
+
+
+def _summary(mode: Mode, column: NDArray[np.float64], top: int, style: Style) -> str:
+    shares = style.shares(column)
+    largest = np.argsort(-shares, kind="stable")
+    needed = int(np.searchsorted(np.cumsum(shares[largest]), _BULK)) + 1
+    if needed > max(top, _EVEN * _BULK * len(mode)):
+        return "spread evenly"
+    if needed > top and style.is_curve(mode):
+        running = np.concatenate([[0], np.cumsum(shares)])
+        ends = np.searchsorted(running, running[:-1] + _BULK)
+        first = int(np.argmin(np.where(ends < len(running), ends - np.arange(len(ends)), np.inf)))
+        held = running[ends[first]] - running[first]
+        return f"{short_label(mode, first)} to {short_label(mode, ends[first] - 1)} {held:.0%}"
+    shown = [
+        f"{short_label(mode, index)} {style.entry(column[index])}"
+        for index in largest[: min(top, needed)]
+    ]
+    return ", ".join(shown) + (", ..." if needed > top else "")
+
+
+# A model as a tidy table.
+
+
+def factor_frame(model: Model, style: Style) -> "DataFrame":
+    import pandas as pd
+
+    entry, weighted = ("loading", "weighted") if style.unit is None else ("share", "events")
+    parts = [
+        pd.DataFrame(
+            {
+                "component": np.repeat(np.arange(model.rank), len(mode)),
+                "mode": mode.name,
+                "label": np.tile(np.array(mode.labels, object), model.rank),
+                entry: factor.T.ravel(),
+                weighted: (factor * model.weights).T.ravel(),
+            }
+        )
+        for mode, factor in zip(model.modes, model.factors, strict=True)
+    ]
+    return pd.concat(parts).sort_values("component", kind="stable", ignore_index=True)

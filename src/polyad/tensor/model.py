@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from polyad import checks
-from polyad.tensor import columns
+from polyad.tensor import arrays
+from polyad.tensor.arrays import khatri_rao, split_of
 from polyad.tensor.mode import Mode, checked_coords, checked_shape, modes_for
-from polyad.tensor.unfolding import khatri_rao, split_of
 
 _BLOCK_ENTRIES = 1 << 16
 
@@ -86,7 +86,7 @@ class Model:
     @property
     def peaks(self) -> NDArray[np.float64]:
         """The size of each component's largest value."""
-        highest = (columns.reduced(np.maximum, abs(each)) for each in self.factors)
+        highest = (arrays.reduced(np.maximum, abs(each)) for each in self.factors)
         return math.prod(highest, start=abs(self.weights))
 
     @property
@@ -103,7 +103,7 @@ class Model:
         A column of zeros becomes uniform, and its component's weight zero.
         """
         checks.whole_number("norm", norm, 1, 2)
-        return self.of_checked(*columns.unit_columns(self.weights, self.factors, norm), self.modes)
+        return self.of_checked(*arrays.unit_columns(self.weights, self.factors, norm), self.modes)
 
     def select(self, components: ArrayLike) -> Self:
         """The model made of the given components, in the given order."""
@@ -176,3 +176,22 @@ def _finite_copy(name: str, value: ArrayLike) -> NDArray[np.float64]:
     if np.count_nonzero(np.isfinite(array)) < array.size:
         raise ValueError(f"{name} holds a NaN or an infinite value")
     return array
+
+
+# Smoothing a model for new data, on which maximum likelihood puts many rates at zero.
+
+
+_DISCOUNT = 0.6
+
+
+def smoothed(model: Model, event: float = 1.0) -> Model:
+    """Absolute discounting (Ney, Essen and Kneser, 1994) of each row's events in each component.
+
+    A row gives up part of one `event`, and the column shares that out evenly. So sparse columns
+    are smoothed much, and dense ones hardly at all. Columns must sum to 1.
+    """
+    factors = []
+    for factor in model.factors:
+        given = _DISCOUNT * np.minimum(factor, event / np.maximum(model.weights, event))
+        factors.append(factor - given + arrays.reduced(np.add, given) / len(given))
+    return Model(model.weights, factors, model.modes)

@@ -125,3 +125,24 @@ class Observations:
 
 def _in_slices(mask: NDArray[np.bool_], axis: int) -> NDArray[np.bool_]:
     return np.asarray(mask.any(axis=tuple(other for other in range(mask.ndim) if other != axis)))
+
+
+def some_cells(
+    tensor: DenseTensor, chosen: NDArray[np.bool_], most: int, random: np.random.Generator
+) -> tuple[NDArray[np.integer], Doubles]:
+    places = np.flatnonzero(chosen)
+    places = random.choice(places, most) if len(places) > most else places
+    return np.column_stack(np.unravel_index(places, tensor.shape)), tensor.values.reshape(-1)[
+        places
+    ]
+
+
+def some_nonzeros(
+    data: Observations, most: int, random: np.random.Generator
+) -> tuple[NDArray[np.integer], Doubles]:
+    """The coordinates and values of the observed nonzeros, or of a sample of them."""
+    tensor = data.tensor
+    if isinstance(tensor, DenseTensor):
+        return some_cells(tensor, abs(tensor.values) > 0, most, random)
+    picks = random.integers(tensor.nnz, size=most) if tensor.nnz > most else slice(None)
+    return tensor.coords[picks], tensor.values[picks]

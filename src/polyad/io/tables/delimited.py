@@ -8,9 +8,9 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import IO, Any
 
-from polyad.io.tables import names
+from polyad.io.files import checked_size, open_text
+from polyad.io.tables import request
 from polyad.io.tables.columns import Origin
-from polyad.io.text import checked_size, open_text
 
 LINES_SEARCHED_FOR_HEADER = 50
 LONGEST_LINE, MAX_COLUMNS = 10_000_000, 100_000
@@ -26,7 +26,7 @@ class CsvFile:
         csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
         self.separator, self.header_lines, header = _find_header(file, wanted)
         self.origin = Origin(name or str(file), self._locate, self.separator)
-        self.width, self.places = len(header), names.positions(self.origin.name, header, wanted)
+        self.width, self.places = len(header), request.positions(self.origin.name, header, wanted)
 
     def starts_with_regular_header(self) -> bool:
         """Whether a strict parser would skip just the header as its first row."""
@@ -108,7 +108,7 @@ def _find_header(file: Path, wanted: Sequence[str]) -> tuple[str, int, list[str]
         for separator in _SEPARATORS:
             with closing(_records(file, separator, 0, strict=False)) as records:
                 for first, last, record in itertools.islice(records, LINES_SEARCHED_FOR_HEADER):
-                    found = names.count_named(wanted, record)
+                    found = request.count_named(wanted, record)
                     merit = found, 0 if found else len(record), -first, len(record)
                     yield merit, separator, last, record
                     if found == len(wanted) and first == 1:

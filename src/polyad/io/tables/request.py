@@ -1,13 +1,52 @@
-"""What to take from a table."""
+"""What to take from a table, and finding those columns in its header."""
 
+import difflib
+import re
+import unicodedata
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from polyad import checks
-from polyad.io.tables import names, times
-from polyad.io.tables.intervals import Intervals
+from polyad.io.tables import bins
+from polyad.io.tables.bins import Intervals
 from polyad.tensor.mode import MAX_ORDER
+
+# Finding the wanted columns in a header.
+
+
+def plain(name: str) -> str:
+    """Less what does not matter in a column's name."""
+    name = unicodedata.normalize("NFKC", name).strip().removeprefix("\ufeff")
+    return re.sub(r"[\s_]+", "_", name.casefold())
+
+
+def count_named(wanted: Sequence[str], header: Sequence[str]) -> int:
+    """How many of the wanted columns the header has."""
+    if set(wanted) <= (distinct := set(header)):
+        return len(wanted)
+    return sum(map(set(map(plain, distinct)).__contains__, map(plain, wanted)))
+
+
+def positions(table: str, header: Sequence[str], wanted: Sequence[str]) -> list[int]:
+    return [_position(table, header, name) for name in wanted]
+
+
+def _position(table: str, header: Sequence[str], name: str) -> int:
+    found = [place for place, column in enumerate(header) if column == name]
+    found = found or [at for at, column in enumerate(header) if plain(column) == plain(name)]
+    if len(found) > 1:
+        raise ValueError(f"{table} has {len(found)} columns named {name!r}")
+    if not found:
+        close = difflib.get_close_matches(name, header, n=1)
+        listed = ", ".join(repr(column[:30]) for column in header[:30])
+        hint = f"did you mean {close[0]!r}?" if close else f"its columns are {listed}"
+        raise ValueError(f"{table} has no column {name!r}; {hint}")
+    return found[0]
+
+
+# What to take from a table.
 
 
 class Wanted(NamedTuple):
@@ -22,7 +61,7 @@ class Wanted(NamedTuple):
 
     @property
     def is_calendar(self) -> bool:
-        return bool(self.unit) and not times.UNITS[self.unit].cycle
+        return bool(self.unit) and not bins.UNITS[self.unit].cycle
 
 
 @dataclass(frozen=True)
@@ -47,7 +86,7 @@ class Request:
         if not isinstance(self.timezone, str | None):
             raise TypeError(f"timezone must be a name, not {self.timezone!r}")
         if self.dates is not None:
-            checks.one_of("dates", self.dates, times.DATE_ORDERS)
+            checks.one_of("dates", self.dates, bins.DATE_ORDERS)
         is_limited = self.since is not None or self.until is not None
         if is_limited and not any(each.is_calendar for each in self.columns):
             raise ValueError("since and until need a mode of dates, such as 'time:day'")
@@ -71,21 +110,21 @@ class Request:
 
     def bin_of(self, option: str, unit: str) -> int:
         """The number of the bin that holds `since` or `until`."""
-        from polyad.io.tables import spellings
+        from polyad.io.tables.dates import bin_of
 
-        return spellings.bin_of(option, getattr(self, option), unit, self.timezone)
+        return bin_of(option, getattr(self, option), unit, self.timezone)
 
     def sharing_with(self, place: int) -> list[int]:
         return [other for other in self._shared if other != place] if place in self._shared else []
 
     @cached_property
     def _shared(self) -> list[int]:
-        return names.positions("modes", self.modes, self.shared or [])
+        return positions("modes", self.modes, self.shared or [])
 
 
 def _parse(mode: str) -> Wanted:
     column, _, suffix = mode.rpartition(":")
-    if column and suffix.lower() in times.UNITS:
+    if column and suffix.lower() in bins.UNITS:
         return Wanted(column, suffix.lower())
     if column and (edges := Intervals.parse(suffix)):
         return Wanted(column, edges=edges)

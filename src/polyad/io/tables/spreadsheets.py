@@ -7,9 +7,9 @@ from typing import Any
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
+from polyad.io.tables.columns import float_label
 from polyad.io.tables.delimited import LINES_SEARCHED_FOR_HEADER, CsvFile
-from polyad.io.tables.names import count_named
-from polyad.io.tables.values import float_label
+from polyad.io.tables.request import count_named
 
 MAX_CELLS = 100_000_000
 

@@ -1,22 +1,32 @@
-"""From a table to a tensor."""
+"""From a table to a tensor: choosing its reader, the rows that count, and the modes."""
 
 import math
 import tempfile
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from functools import reduce
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from polyad import checks
 from polyad.io.files import PARQUET_ENDINGS, SPREADSHEET_ENDINGS, ending
-from polyad.io.tables import direct, frames, remarks, times, values
-from polyad.io.tables.columns import Column, Groups
+from polyad.io.tables import python_reader
+from polyad.io.tables.bins import UNITS, binned, on_times
+from polyad.io.tables.columns import (
+    Column,
+    Groups,
+    categories,
+    counts,
+    float_label,
+    has_value,
+    measurements,
+)
 from polyad.io.tables.delimited import CsvFile
-from polyad.io.tables.request import Request
-from polyad.io.tables.selection import kept_groups
+from polyad.io.tables.request import Request, Wanted, plain
 from polyad.tensor import DenseTensor, Mode, SparseTensor
 from polyad.tensor.sparse import Reading
 
@@ -30,7 +40,7 @@ def read_table(table: Any, request: Request) -> SparseTensor | DenseTensor:
     except ValueError as error:
         columns = (each.column for each in request.columns)
         if any(":" in name and f"no column {name!r}" in str(error) for name in columns):
-            raise ValueError(f"{error} (time units are {', '.join(times.UNITS)})") from None
+            raise ValueError(f"{error} (time units are {', '.join(UNITS)})") from None
         raise
 
 
@@ -39,12 +49,12 @@ def _groups(table: Any, request: Request, lasting: ExitStack) -> Groups:
     parts: list[Any] = [table]
     if isinstance(table, list):
         parts = [_opened(file, wanted, lasting) for file in table]
-    elif frames.is_pandas(table):
-        parts = [frames.wanted_series(table, wanted)]
+    elif python_reader.is_pandas(table):
+        parts = [python_reader.wanted_series(table, wanted)]
     # Only the database knows which time zones there are.
     if len(parts) == 1 and request.timezone is None and (groups := _at_once(parts[0], request)):
         return groups
-    from polyad.io.tables.grouping import grouped
+    from polyad.io.tables.duckdb_reader import grouped
 
     return lasting.enter_context(grouped(parts, request))
 
@@ -61,15 +71,15 @@ def _opened(file: Path, wanted: list[str], lasting: ExitStack) -> CsvFile | Path
 def _at_once(part: Any, request: Request) -> Groups | None:
     """The rows of a plain table, without a database."""
     if isinstance(part, list):
-        return direct.frame_groups(part, request)
+        return python_reader.frame_groups(part, request)
     is_csv = isinstance(part, CsvFile)
-    if is_csv and (groups := direct.csv_groups(part, request)):
+    if is_csv and (groups := python_reader.csv_groups(part, request)):
         return groups
     if not (is_csv or isinstance(part, Path)):
         return None
-    from polyad.io.tables import arrow
+    from polyad.io.tables import arrow_reader
 
-    return (arrow.csv_groups if is_csv else arrow.parquet_groups)(part, request)
+    return (arrow_reader.csv_groups if is_csv else arrow_reader.parquet_groups)(part, request)
 
 
 def _tensor(groups: Groups, request: Request) -> SparseTensor | DenseTensor:
@@ -88,7 +98,7 @@ def _tensor(groups: Groups, request: Request) -> SparseTensor | DenseTensor:
     for mode, index, each, column in zip(axes, indices, wanted, groups.columns, strict=False):
         if each.is_calendar:
             totals = np.bincount(index, sizes if request.is_measured else cells)
-            notes += remarks.on_times(mode, each.unit, totals, column.span)
+            notes += on_times(mode, each.unit, totals, column.span)
     shown = next(({"dates": column.dates} for column in groups.columns if column.dates), {})
     coords = np.array(indices, np.int32).T
     if request.count is not None and (cells != np.floor(cells)).any():
@@ -112,7 +122,7 @@ def _cells(groups: Groups, request: Request) -> NDArray[np.float64]:
     column, origin = groups.columns[-1], groups.origin
     used, parsed = _used(column), np.zeros(len(column.texts))
     with origin.naming(len(groups.columns) - 1, request.count):
-        parse = values.measurements if request.is_measured else values.counts
+        parse = measurements if request.is_measured else counts
         parsed[used] = parse([column.texts[at] for at in used.tolist()], origin.separator)
     with np.errstate(over="ignore"):
         cells: NDArray[np.float64] = parsed[column.ids] * groups.sizes
@@ -137,19 +147,94 @@ def _axes(request: Request, columns: list[Column]) -> Iterator[tuple[Mode, NDArr
     def texts(place: int) -> list[str]:
         column = columns[place]
         found = [column.texts[at] or "" for at in used[place].tolist()]
-        return list(map(values.float_label, found)) if column.is_float else found
+        return list(map(float_label, found)) if column.is_float else found
 
     for place, (name, wanted) in enumerate(zip(request.modes, request.columns, strict=False)):
         column = columns[place]
         if not wanted.is_binned:
             others = [text for other in request.sharing_with(place) for text in texts(other)]
-            mode, found = values.categories(name, texts(place) + others)
+            mode, found = categories(name, texts(place) + others)
         else:
             bins = np.array([column.bins[at] for at in used[place].tolist()])
             edges = wanted.edges
-            mode, found = (
-                edges.binned(name, bins) if edges else times.binned(name, bins, wanted.unit)
-            )
+            mode, found = edges.binned(name, bins) if edges else binned(name, bins, wanted.unit)
         indices = np.zeros(len(column.texts), np.int32)
         indices[used[place]] = found[: len(used[place])]
         yield mode, indices.take(column.ids)
+
+
+# Which of a table's rows go into the tensor, and what is said of the others.
+
+
+#: A flag for each group, or one for all, which is usual and spares passes over them.
+Flags: TypeAlias = NDArray[np.bool_] | np.bool_
+
+
+class NoRows(ValueError):
+    """No row of a table is left to count."""
+
+
+def kept_groups(groups: Groups, request: Request) -> tuple[Groups, str]:
+    """The groups that go into the tensor, and a note on the others, unless they are blank."""
+    name, columns, sizes = groups.origin.name, groups.columns, groups.sizes
+    wanted, order = request.columns, len(request.modes)
+    present = list(map(_has_value, columns, wanted))
+    kept: Flags = np.True_ if any(map(np.all, present)) else reduce(np.logical_or, present)
+    total, reasons = sizes.sum(where=kept), []
+
+    def leave_out(stay: Flags, reason: str) -> None:
+        nonlocal kept
+        if not stay.all() and (count := sizes.sum(where=kept & ~stay)):
+            reasons.append(f"left out {count:,} of {total:,} rows, which {reason}")
+            kept = kept & stay
+
+    leave_out(~_repeats_header(columns, wanted), "repeat the header")
+    for each, has in zip(wanted, present, strict=True):
+        if each.is_required:
+            leave_out(has, f"have no value in {each.column!r}")
+    lacking = (
+        w.column for w, has in zip(wanted[:order], present, strict=False) if (kept & ~has).any()
+    )
+    if total and (listed := " or ".join(map(repr, dict.fromkeys(lacking)))):
+        leave_out(reduce(np.logical_and, present[:order]), f"have no value in {listed}")
+        if not kept.any():
+            raise NoRows(f"{name} has no rows with a value in {listed}")
+        warnings.warn(f"{name}: {reasons[-1]}", stacklevel=5)
+    for each, column in zip(wanted, columns, strict=True):
+        for option, sign, side in ("since", 1, "before"), ("until", -1, "after"):
+            if each.is_calendar and (time := getattr(request, option)) is not None:
+                limit = sign * request.bin_of(option, each.unit)
+                stay = _spread(column, [sign * (number or 0) >= limit for number in column.bins])
+                leave_out(stay, f"lie {side} the {each.unit} of {time}")
+    remarks = "".join(f"; {reason}" for reason in reasons)
+    if not (total and kept.any()):
+        raise NoRows(f"{name} has no rows{remarks}")
+    if not kept.all():
+        columns = [column._replace(ids=column.ids[kept]) for column in columns]
+        groups = groups._replace(columns=columns, sizes=sizes[kept])
+    return groups, f"Read {total:,} rows{remarks}"
+
+
+def _spread(column: Column, flags: Sequence[Any]) -> Flags:
+    """From a flag for each distinct value."""
+    return np.True_ if all(flags) else np.array(flags, bool)[column.ids]
+
+
+def _has_value(column: Column, wanted: Wanted) -> Flags:
+    if wanted.is_binned:
+        return _spread(column, [number is not None for number in column.bins])
+    if wanted.is_required:
+        return _spread(column, list(map(has_value, column.texts)))
+    return _spread(column, [text and text.strip() for text in column.texts])
+
+
+def _repeats_header(columns: list[Column], wanted: list[Wanted]) -> Flags:
+    repeats: Flags = np.True_
+    pairs = [pair for pair in zip(columns, wanted, strict=True) if not pair[1].is_required]
+    for column, each in sorted(pairs, key=lambda pair: len(pair[0].texts)):
+        name = plain(each.column)
+        flags = [text and plain(text) == name for text in column.texts]
+        if not any(flags):
+            return np.False_
+        repeats = repeats & _spread(column, flags)
+    return repeats

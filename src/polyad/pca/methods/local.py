@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from polyad import checks
-from polyad.pca.arrays import Array
+from polyad.pca.linalg import Array
 from polyad.pca.methods.method import Method, Task, best_chain
 
 _SETTLED = 1e-12

@@ -7,7 +7,7 @@ import numpy as np
 
 from polyad import checks
 from polyad.pca.arguments import check_equal_modes
-from polyad.pca.arrays import Array
+from polyad.pca.linalg import Array
 from polyad.pca.observed import Observed
 
 

@@ -11,6 +11,7 @@ from polyad.pca.arguments import checked_failure, checked_n, is_independent
 if TYPE_CHECKING:
     from polyad.pca.networks.moments import Matrix
 
+
 # The ends of wires in a trace diagram whose moment takes about a second or less.
 _QUICK_ENDS = {False: 48, True: 36}
 

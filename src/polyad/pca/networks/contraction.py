@@ -8,7 +8,7 @@ import numpy as np
 
 from polyad import checks
 from polyad.pca.arguments import checked_tensor, in_double_precision, largest_entry
-from polyad.pca.arrays import Array, matrix_product
+from polyad.pca.linalg import Array, matrix_product
 from polyad.pca.networks.wiring import Wiring
 
 # Forming a matrix runs at the speed of matrix products, and serves for all of a solver's steps.

@@ -16,19 +16,16 @@ from polyad.pca.arguments import (
     checked_tensor,
     is_independent,
 )
-from polyad.pca.arrays import Array
+from polyad.pca.linalg import Array
 from polyad.pca.networks import bounds, contraction
-from polyad.pca.networks.estimate import check_estimate, estimate
-from polyad.pca.networks.mean import mean_matrix
-from polyad.pca.networks.named import NAMED
+from polyad.pca.networks.estimate import check_estimate, estimate, mean_matrix
 from polyad.pca.networks.threshold import Threshold
-from polyad.pca.networks.wiring import Wiring, parse
+from polyad.pca.networks.wiring import NAMED, Wiring, parse
 from polyad.pca.observed import Observed
 
 if TYPE_CHECKING:
     from polyad.pca.networks.drawing import Drawing
-    from polyad.pca.networks.moments import Matrix
-    from polyad.pca.networks.pairings import Pairing
+    from polyad.pca.networks.moments import Matrix, Pairing
 
 #: A SymPy expression.
 Expression: TypeAlias = Any
@@ -248,7 +245,7 @@ class Network:
         ValueError
             If the ring has more than 16 copies or 48 legs, or there are too many to list.
         """
-        from polyad.pca.networks.pairings import dominant_pairings
+        from polyad.pca.networks.moments import dominant_pairings
 
         return dominant_pairings(self._matrix(centred, noise), _checked_k(k))
 
@@ -283,10 +280,12 @@ class Network:
         >>> Network("ijl,kkl->i,j").threshold()
         Threshold(-3/4: proved, up to logarithms)
         """
-        from polyad.pca.networks import norms
+        from polyad.pca.networks import moments
 
         matrix = self._matrix(centred, noise)
-        return norms.by_cuts(matrix) if k is None else norms.by_moments(matrix, _checked_k(k, 2))
+        return (
+            moments.by_cuts(matrix) if k is None else moments.by_moments(matrix, _checked_k(k, 2))
+        )
 
     def signal_norm(self, n: int, lam: float) -> float:
         """The spectral norm of the term in which every copy is the signal.

@@ -66,7 +66,7 @@ def rank_networks(
     >>> print(best.network, best.threshold, best.cost)
     ijk,kll->i,j -3/4 3
     """
-    from polyad.pca.networks.catalogue import distinct_wirings
+    from polyad.pca.networks.diagrams import distinct_wirings
 
     order, connected = checked_order(order), checks.flag("connected", connected)
     most = _MOST_ENDS // order if connected else min(_MOST_ENDS // order, _MOST_COPIES_IN_PIECES)

@@ -1,10 +1,10 @@
-"""A network's wiring, read from einsum-like text."""
+"""A network's wiring, read from einsum-like text, and the wirings of the literature."""
 
 import string
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import chain, count
+from itertools import chain, count, islice
 
 from polyad.pca.arguments import MAX_ORDER
 
@@ -112,3 +112,52 @@ def _check_legs(wiring: Wiring) -> None:
             raise ValueError(f"leg {leg!r} joins two legs, so it cannot be open too")
         if uses == 1 and leg not in outside:
             raise ValueError(f"leg {leg!r} is loose: join it to another, or list it after '->'")
+
+
+# The networks of the literature, at any order.
+
+
+def _groups(*sizes: int) -> list[str]:
+    names = letters()
+    return ["".join(islice(names, size)) for size in sizes]
+
+
+def _loops(legs: str) -> str:
+    return "".join(2 * leg for leg in legs)
+
+
+def _unfolding(order: int) -> str:
+    """Montanari and Richard (2014). An odd unfolding is taken times its transpose."""
+    rows, columns, shared = _groups(order // 2, order // 2, order - order // 2)
+    copies = f"{rows}{shared},{columns}{shared}" if order % 2 else rows + columns
+    return f"{copies}->{rows},{columns}"
+
+
+def _partial_trace(order: int) -> str:
+    """Hopkins, Schramm, Shi and Steurer (2016)."""
+    i, j, traced, shared, others = _groups(1, 1, (order - 1) // 2, 1, (order - 2) // 2)
+    if order % 2:
+        return f"{i}{j}{_loops(others)}{shared},{_loops(traced)}{shared}->{i},{j}"
+    return f"{i}{j}{_loops(traced)}->{i},{j}"
+
+
+def _hss(order: int) -> str:
+    """Hopkins, Shi and Steurer (2015)."""
+    if order % 2 == 0:
+        raise ValueError(f"the hss network needs an odd order, not {order}; use unfolding")
+    a, b, c, d, shared = _groups(*[order // 2] * 4, 1)
+    return f"{a}{c}{shared},{b}{d}{shared}->{a}{b},{c}{d}"
+
+
+def _homotopy(order: int) -> str:
+    """Anandkumar, Deng, Ge and Mobahi (2016). At even orders it is the partial trace."""
+    i, _, traced = _groups(1, 1, order // 2)
+    return f"{i}{_loops(traced)}->{i}" if order % 2 else _partial_trace(order)
+
+
+NAMED: dict[str, Callable[[int], str]] = {
+    "unfolding": _unfolding,
+    "partial-trace": _partial_trace,
+    "hss": _hss,
+    "homotopy": _homotopy,
+}

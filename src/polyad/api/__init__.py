@@ -1,1 +1,0 @@
-"""`fit` and its result: where the layers below are put together."""

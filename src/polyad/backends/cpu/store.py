@@ -1,0 +1,121 @@
+"""A problem's data in the forms that kernels read, each built once and shared by all starts."""
+
+import threading
+from collections.abc import Callable
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeVar
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from polyad.backends.team import Team
+from polyad.kernels.cp_apr import layout, likelihood
+from polyad.kernels.em import streams
+from polyad.kernels.packed import Integers
+from polyad.objective.problem import Problem
+from polyad.tensor import Model, SparseTensor
+
+if TYPE_CHECKING:
+    from polyad.backends.cpu.contractions import Listed
+    from polyad.kernels.gcp.sampling import Source
+
+Layout = TypeVar("Layout")
+
+# Tensors cannot change, so their layouts can serve the next fit too. Large ones are let go.
+_LAYOUTS: WeakKeyDictionary[SparseTensor, dict[str, Any]] = WeakKeyDictionary()
+_MOST_NONZEROS_REMEMBERED = 2_000_000
+_IMPUTATIONS = 5
+
+
+class Store:
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        data, tensor = problem.data, problem.data.tensor
+        self.shape, self.events = tensor.shape, data.total
+        self._own: dict[str, Any] = {}
+        self._lasting = self._own
+        is_plain = isinstance(tensor, SparseTensor) and not len(data.gaps)
+        if is_plain and self.sparse.nnz <= _MOST_NONZEROS_REMEMBERED:
+            self._lasting = _LAYOUTS.setdefault(self.sparse, {})
+        self._lock = threading.RLock()
+
+    @property
+    def sparse(self) -> SparseTensor:
+        tensor = self.problem.data.tensor
+        if not isinstance(tensor, SparseTensor):
+            raise TypeError("this pass needs a sparse tensor")
+        return tensor
+
+    @cached_property
+    def nonzeros(self) -> likelihood.Nonzeros:
+        return likelihood.flatten(self.sparse.coords, self.sparse.values)
+
+    def once(self, key: str, build: Callable[[], Layout], lasting: bool = False) -> Layout:
+        """What is `lasting` depends on the cells alone, and may serve another problem."""
+        with self._lock:
+            kept = self._lasting if lasting else self._own
+            if key not in kept:
+                kept[key] = build()
+            built: Layout = kept[key]
+            return built
+
+    def lanes(self, dtype: DTypeLike, team: Team) -> layout.Lanes:
+        key = np.dtype(dtype).name
+        return self.once(key, lambda: layout.lay_out(self._marked(), dtype, team.map), True)
+
+    def streams(self) -> streams.Streams:
+        return self.once("streams", lambda: streams.lay_out(self.completed()), True)
+
+    def entries(self) -> "Listed":
+        from polyad.backends.cpu.contractions import Listed
+
+        return self.once(
+            "entries", lambda: Listed(self.sparse.coords, self.sparse.values, self.shape), True
+        )
+
+    def gaps(self) -> "Listed":
+        from polyad.backends.cpu.contractions import Listed
+
+        return self.once("gaps", lambda: Listed(self.problem.data.gaps, 0.0, self.shape))
+
+    def source(self, stratified: bool) -> "Source":
+        from polyad.kernels.gcp.sampling import source_of
+
+        # Only Adam samples Poisson counts, and the stage after it needs the room.
+        if self.problem.is_poisson and self.sparse.nnz > _MOST_NONZEROS_REMEMBERED:
+            return source_of(self.problem.data, stratified)
+        return self.once(f"source {stratified}", lambda: source_of(self.problem.data, stratified))
+
+    def completed(self) -> SparseTensor:
+        """The counts, with missing cells filled in as if the modes were independent."""
+
+        def build() -> SparseTensor:
+            marked = self._marked()
+            is_gap = marked.values < 0
+            filled = marked.with_values(np.where(is_gap, self.problem.average, marked.values))
+            for _ in range(_IMPUTATIONS):
+                total, values = filled.values.sum(), filled.values.copy()
+                shares = [filled.marginal(axis)[:, None] / total for axis in range(filled.order)]
+                guesses = Model([total], shares).values_at(self.problem.data.gaps)
+                values[is_gap] = np.maximum(guesses, 1e-6 * self.problem.average)
+                filled = filled.with_values(values)
+            return filled
+
+        return self.once("completed", build) if len(self.problem.data.gaps) else self.sparse
+
+    def gap_slots(self) -> Integers:
+        return self.once(
+            "slots",
+            lambda: streams.slots_of(self.streams(), np.flatnonzero(self._marked().values < 0)),
+        )
+
+    def _marked(self) -> SparseTensor:
+        """The counts, with -1 at the missing cells."""
+        tensor, gaps = self.sparse, self.problem.data.gaps
+
+        def build() -> SparseTensor:
+            values = np.append(tensor.values, np.full(len(gaps), -1.0))
+            return SparseTensor(np.vstack([tensor.coords, gaps]), values, tensor.shape)
+
+        return self.once("marked", build) if len(gaps) else tensor

@@ -1,1 +1,0 @@
-"""Poisson CP: starts, stages, the cycle and the driver."""

@@ -1,0 +1,1 @@
+"""EM, which updates all modes from one read of the nonzeros."""

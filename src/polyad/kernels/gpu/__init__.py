@@ -1,1 +1,0 @@
-"""Triton kernels. With TRITON_INTERPRET=1 they run on the CPU, slowly, for tests."""

@@ -1,0 +1,1 @@
+"""What a fit minimises: a loss over the observed cells, and terms on each mode's factor."""

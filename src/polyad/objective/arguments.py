@@ -1,0 +1,233 @@
+"""From a user's tensor, missing cells, loss and constraints to a checked `Problem`."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from polyad import checks
+from polyad.losses import Custom, Loss, Poisson, as_loss
+from polyad.objective.problem import Problem
+from polyad.tensor import DenseTensor, Mode, Model, Observations, SparseTensor
+from polyad.tensor.arrays import Cells, Doubles
+from polyad.tensor.dense import unmasked
+from polyad.tensor.foreign import foreign_array, foreign_tensor
+from polyad.tensor.mode import axis_of, checked_coords, checked_shape
+from polyad.tensor.sharded import ShardedTensor
+from polyad.tensor.sparse import NAN_HINT, sort_keys
+
+# Outside these sizes, squares and higher powers leave the range of 64-bit numbers.
+_SMALLEST, _LARGEST = 1e-60, 1e60
+_LARGEST_COUNT = 1e290
+
+
+def problem_of(
+    tensor: Any,
+    loss: object = "poisson",
+    missing: Any = None,
+    nonnegative: bool | None = None,
+    ridge: float = 0.0,
+) -> Problem:
+    chosen, ridge = as_loss(loss), checks.real_number("ridge", ridge)
+    bounded = chosen.nonnegative if nonnegative is None else checks.flag("nonnegative", nonnegative)
+    if chosen.nonnegative and not bounded:
+        raise ValueError(f"the {chosen.name} loss is defined only for a nonnegative model")
+    if isinstance(tensor, ShardedTensor):  # Its counts were checked as they were read.
+        if type(chosen) is not Poisson or missing is not None or ridge:
+            raise ValueError(
+                "a sharded tensor takes only the poisson loss, with no missing cells or ridge"
+            )
+        return Problem(Observations(tensor))
+    data = observe(tensor, missing, chosen)
+    if not data.squares and not data.values.any():
+        where = " outside its missing cells" if data.missing else ""
+        raise ValueError(f"the tensor has no nonzeros{where}, so there is nothing to fit")
+    _check_domain(data, chosen)
+    problem = Problem(data, chosen, bounded, ridge)
+    if not problem.is_poisson and not _SMALLEST**2 < data.squares < _LARGEST**2:
+        raise ValueError(f"the tensor's norm must lie from {_SMALLEST} to {_LARGEST}; rescale it")
+    if problem.is_poisson and data.tensor.values.max() > _LARGEST_COUNT:
+        raise ValueError(f"the tensor has a count over {_LARGEST_COUNT}; rescale it")
+    if isinstance(chosen, Custom):
+        chosen.check_derivative(data.sample[0][-30:], problem.typical)
+    return problem
+
+
+def _check_domain(data: Observations, loss: Loss) -> None:
+    if (domain := loss.accepted) is None:
+        return
+    values = data.tensor.values.reshape(-1)
+    refusal = f"the {loss.name} loss cannot take this tensor"
+    if (wrong := ~(domain.accepts(values) | np.isnan(values))).any():
+        place = int(np.argmax(wrong))
+        hint = '; missing="zeros" leaves zeros out' * bool(values[place] == 0)
+        raise ValueError(
+            f"{refusal}: the value at ({data.cell(place)}) is {domain.fault}: "
+            f"{values[place]:g}{hint}"
+        )
+    if data.zeros and not domain.accepts(np.zeros(1)).all():
+        raise ValueError(
+            f'{refusal}: {data.zeros:,} cells are 0, which is {domain.fault}; missing="zeros" '
+            "leaves them out"
+        )
+
+
+def checked_init(init: object, problem: Problem, rank: int) -> Model:
+    if not isinstance(init, Model):
+        raise TypeError(f"init must be a polyad.Model(weights, factors), not {type(init).__name__}")
+    problem.check_given(init, "init")
+    if init.rank != rank:
+        raise ValueError(f"init has rank {init.rank}, but rank is {rank}")
+    return Model(init.weights, init.factors, problem.modes)
+
+
+def fixed_factors(
+    fixed: Any, init: Model | None, problem: Problem, rank: int
+) -> dict[int, Doubles]:
+    """From a mapping of modes to matrices, or from a list of modes of `init`."""
+    if isinstance(fixed, Mapping):
+        given = {axis_of(problem.modes, mode): matrix for mode, matrix in fixed.items()}
+    else:
+        listed = fixed if isinstance(fixed, Iterable) and not isinstance(fixed, str) else [fixed]
+        axes = [axis_of(problem.modes, mode) for mode in listed]
+        if axes and init is None:
+            raise ValueError("fixed needs init to take the factors from, or {mode: matrix}")
+        given = {axis: init.factors[axis] for axis in axes} if init else {}
+    if len(given) == len(problem.modes):
+        raise ValueError("fixed must leave a mode free")
+    return {at: _unit(matrix, problem.modes[at], problem, rank) for at, matrix in given.items()}
+
+
+def _unit(given: Any, mode: Mode, problem: Problem, rank: int) -> Doubles:
+    name = f"the fixed factor of {mode.name!r}"
+    matrix = checks.real_array(name, given).astype(np.float64)
+    if matrix.shape != (len(mode), rank):
+        raise ValueError(f"{name} must have shape {(len(mode), rank)}, not {matrix.shape}")
+    lengths = np.linalg.norm(matrix, axis=0)
+    if not (np.isfinite(lengths) & (lengths > 0)).all():
+        raise ValueError(f"{name} has a column that is all zero, or not finite")
+    if problem.nonnegative and (matrix < 0).any():
+        raise ValueError(f"{name} has negative entries, which a nonnegative model cannot have")
+    if problem.loss.nonnegative:
+        axis, empty = problem.modes.index(mode), ~matrix.any(axis=1)
+        if (stranded := empty & problem.data.occupied(axis)).any():
+            label = mode.labels[int(np.argmax(stranded))]
+            raise ValueError(f"{name} is all zero at {label!r}, where the data is not")
+    return np.asarray(matrix / lengths)
+
+
+# From what a user gives as the tensor and its missing cells, to `Observations`.
+
+
+# Under the first share of nonzeros, an array is quicker as a list. Over the second, a list is
+# larger than its array.
+_SPARSE, _DENSE = 0.05, 0.4
+_GLANCE = 1000
+
+
+def observe(tensor: Any, missing: Any, loss: Loss) -> Observations:
+    """Hold the data in the form that suits it. CP-APR needs a sparse one."""
+    if isinstance(tensor, str | os.PathLike) or hasattr(tensor, "columns"):
+        raise TypeError(
+            f"tensor must be a SparseTensor or a NumPy array, not {type(tensor).__name__}; "
+            "polyad.read makes one from a file or a data frame"
+        )
+    word = missing.lower() if isinstance(missing, str) else None
+    if word is not None:
+        checks.one_of("missing, if it is a word,", word, ("nan", "zeros"))
+        missing = None
+    if hasattr(missing, "dims") and hasattr(tensor, "dims"):  # xarray matches by name.
+        missing = (
+            missing.broadcast_like(tensor)
+            .transpose(*tensor.dims)
+            .reindex_like(tensor, fill_value=False)
+            .values
+        )
+    only_nonzeros = word == "zeros" or loss.ignores_zeros
+    needs_sparse = type(loss) is Poisson and not only_nonzeros
+    if (dense := foreign_array(tensor)) is None:
+        sparse = foreign_tensor(tensor)
+        gaps = _cells(missing, sparse.shape)
+        if needs_sparse or sparse.nnz + len(gaps) < _DENSE * sparse.cells:
+            return _without(sparse, gaps, only_nonzeros)
+        array = sparse.to_dense()
+        return _masked(
+            array, _mask(gaps, sparse.shape) | (array == 0) & only_nonzeros, sparse.modes
+        )
+
+    given, modes = dense
+    array, mask = unmasked(given)
+    mask = mask | _mask(missing, checked_shape(array.shape))
+    if word == "nan" or isinstance(tensor, DenseTensor):
+        mask = mask | np.isnan(array)
+    has_gaps = bool(np.any(mask))
+    step = array.size // _GLANCE | 1
+    stored = (array.flat[::step] != 0) | (
+        mask.flat[::step] if has_gaps and not only_nonzeros else False
+    )
+    if needs_sparse or stored.mean() < _SPARSE:
+        sparse = SparseTensor.from_dense(np.where(mask, 0, array) if has_gaps else array, modes)
+        gaps = _cells(mask if has_gaps else None, array.shape)
+        return _without(sparse, gaps, only_nonzeros)
+    return _masked(array, mask | (array == 0) if only_nonzeros else mask, modes)
+
+
+def _masked(array: NDArray[Any], mask: Any, modes: Sequence[Mode] | None) -> Observations:
+    has_gaps = bool(np.any(mask))
+    data = Observations(DenseTensor(np.where(mask, np.nan, array) if has_gaps else array, modes))
+    is_suspect = data.missing != np.count_nonzero(mask) or not np.isfinite(data.squares)
+    if is_suspect and (wrong := ~(np.isfinite(array) | mask)).any():
+        place = int(np.argmax(wrong))
+        kind = "NaN" + NAN_HINT if np.isnan(array.flat[place]) else "infinite"
+        raise ValueError(f"the value at ({data.cell(place)}) is {kind}")
+    return data
+
+
+def _is_mask(missing: Any) -> bool:
+    return np.asarray(missing).dtype == np.bool_
+
+
+def _mask(missing: Any, shape: tuple[int, ...]) -> Any:
+    if missing is None:
+        return np.False_
+    if not isinstance(missing, SparseTensor) and _is_mask(missing):
+        if np.shape(missing) != shape:
+            raise ValueError(f"missing is a mask of shape {np.shape(missing)}, not {shape}")
+        return np.asarray(missing)
+    mask = np.zeros(shape, np.bool_)
+    mask[tuple(_cells(missing, shape).T)] = True
+    return mask
+
+
+def _cells(missing: Any, shape: tuple[int, ...]) -> Cells:
+    """The missing cells, each once and in order."""
+    if missing is None:
+        return np.zeros((0, len(shape)), np.int32)
+    if isinstance(missing, SparseTensor):
+        missing = missing.coords
+    elif isinstance(missing, tuple) and all(isinstance(each, np.ndarray) for each in missing):
+        missing = np.transpose(missing)  # As np.nonzero gives them.
+    elif isinstance(missing, tuple) and list(np.shape(missing)) == [len(shape)] * 2:
+        raise ValueError("missing may hold cells or each mode's indices: give a list of cells")
+    elif _is_mask(checks.real_array("missing", missing)):
+        missing = np.argwhere(_mask(missing, shape))
+    # Only a matrix with two columns has the shape of a list of its cells, and only four are 0 or 1.
+    is_binary = np.shape(missing) == shape and np.isin(missing, (0, 1)).all()
+    if np.shape(missing) == shape and (shape[1:] != (2,) or (is_binary and shape[0] > 4)):
+        raise TypeError("as a mask, missing must be boolean, and True at the missing cells")
+    try:
+        coords = checked_coords(missing, shape)
+    except ValueError as error:
+        raise ValueError(f"in missing, {error}") from None
+    return SparseTensor(coords, np.ones(len(coords)), shape).coords
+
+
+def _without(tensor: SparseTensor, gaps: Cells, only_entries: bool) -> Observations:
+    if len(gaps):
+        keys = sort_keys(np.vstack([tensor.coords, gaps]), tensor.shape)
+        is_kept = ~np.isin(keys[: tensor.nnz], keys[tensor.nnz :], assume_unique=True)
+        cells = tensor.coords[is_kept], tensor.values[is_kept]
+        tensor = SparseTensor(*cells, tensor.shape, tensor.modes, tensor.reading)
+    return Observations(tensor, gaps[:0] if only_entries else gaps, only_entries)

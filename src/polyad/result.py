@@ -1,0 +1,543 @@
+"""`Fit`: the result of a fit, what it can say, and saving and loading it."""
+
+import math
+import warnings
+from collections.abc import Sequence
+from dataclasses import asdict, astuple, dataclass, field, replace
+from functools import cached_property
+from itertools import chain
+from typing import TYPE_CHECKING, Any, cast
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from polyad import checks
+from polyad.io.files import PathLike, check_writable, replacing
+from polyad.io.model_file import read_runs, write_runs
+from polyad.io.npz import MALFORMED, check_types
+from polyad.io.reading import read_like
+from polyad.losses import NAMED
+from polyad.objective.arguments import problem_of
+from polyad.objective.problem import Problem
+from polyad.report.text import Style, amount, component_lines, printable
+from polyad.runtime.placement import HERE, Placement
+from polyad.scoring.surprise import CLASS_EDGES, Calibration
+from polyad.search.ensemble import agreeing
+from polyad.selection.rank import RankSelection, Trial
+from polyad.solvers.driver import Run, Step
+from polyad.solvers.stage import Stop
+from polyad.summary import Terms
+from polyad.tensor import DenseTensor, Model, SparseTensor
+from polyad.tensor.foreign import foreign_tensor
+from polyad.tensor.mode import axis_of
+from polyad.tensor.model import smoothed
+from polyad.tensor.sharded import ShardedTensor
+from polyad.tensor.sparse import Reading
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+    from pandas import DataFrame
+
+    from polyad.backends.dask.shards import Shards
+
+
+_SHARDED_TOP = 10_000
+_PLAIN_FIELDS = "method", "seed", "seconds", "interrupted", "unit", "prior"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Fit:
+    """The best model found, and every run that led to it. `print` shows its components.
+
+    Attributes
+    ----------
+    runs
+        Every start's result, best first.
+    method
+        The stage that was run, as text.
+    seed
+        Repeats the fit. It is drawn afresh when none is given.
+    seconds
+        How long the starts took.
+    interrupted
+        Whether Ctrl-C ended the fit.
+    unit
+        What the tensor counts, for descriptions.
+    prior
+        What `fit` was given.
+    reading, selection
+        How the data was read, and how ``rank="auto"`` chose the rank.
+    """
+
+    runs: tuple[Run, ...]
+    method: str
+    seed: int
+    seconds: float
+    interrupted: bool
+    unit: str
+    terms: Terms
+    prior: float = 0.0
+    reading: Reading = field(default_factory=Reading)
+    selection: RankSelection | None = None
+    problem: Problem | None = None
+    placement: Placement = HERE
+    calibrations: dict[int | None, Calibration] = field(default_factory=dict)
+
+    @property
+    def model(self) -> Model:
+        """The best model, largest component first.
+
+        If it is nonnegative its columns sum to 1, so that Poisson weights are events. Otherwise
+        they have unit length.
+        """
+        return self.runs[0].model
+
+    @property
+    def objective(self) -> float:
+        """The loss of `model` over all observed cells, plus the ridge, in double precision."""
+        return self.runs[0].objective
+
+    @property
+    def objective_error(self) -> float:
+        """0, or a standard error if there are too many zeros for the loss to be summed exactly."""
+        return self.runs[0].error
+
+    @property
+    def loss(self) -> str:
+        """The loss's name, with its parameter if it has one."""
+        return self.terms.loss
+
+    @property
+    def least_squares_fit(self) -> float | None:
+        """For the Gaussian loss: 1 less the residual's norm over the data's."""
+        return self.terms.least_squares_fit
+
+    @property
+    def tensor(self) -> SparseTensor | DenseTensor | None:
+        """The data, unless the fit was loaded without it."""
+        return self.problem.data.tensor if self.problem else None
+
+    @property
+    def converged(self) -> bool:
+        """Whether `model` passed its stage's test of convergence."""
+        return self.runs[0].converged
+
+    @property
+    def stop(self) -> Stop:
+        """Why the best run ended."""
+        return self.runs[0].stop
+
+    @property
+    def history(self) -> tuple[Step, ...]:
+        """The best run's steps."""
+        return self.runs[0].history
+
+    @property
+    def independent(self) -> int:
+        """How many runs began on their own, from a random or spectral start or from `init`."""
+        return sum(not run.pooled for run in self.runs)
+
+    @property
+    def agreed(self) -> int:
+        """How many of the independent runs ended within a relative 1e-4 of the best objective."""
+        return agreeing(self.runs, scale=self.terms.scale)
+
+    @property
+    def empty_components(self) -> tuple[int, ...]:
+        """The components left with no weight: the data did not need them."""
+        return self.terms.empty
+
+    @property
+    def diverging_components(self) -> tuple[int, ...]:
+        """The components that cancel one another, or run far beyond the data."""
+        return self.terms.diverging
+
+    def predict(self, coords: ArrayLike) -> NDArray[np.float64]:
+        """The expected data at cells given as rows of indices, missing or not.
+
+        Poisson counts are smoothed, so that none is zero.
+        """
+        if self.loss == "poisson":
+            return self._smoothed.values_at(coords)
+        with np.errstate(over="ignore"):
+            return np.asarray(self.terms.mean(self.model.values_at(coords)))
+
+    def fold_in(self, new: Any, mode: int | str | None = None) -> Model:
+        """A model of new slices of one mode, by default the dates, with all other modes fixed.
+
+        `new` is a tensor, or a table to read as the fit's own was.
+        """
+        from polyad.scoring.fold_in import aligned, folded_in
+
+        self._need_poisson("fold_in")
+        axis = self._free_axis(mode)
+        if axis is None:
+            raise ValueError("no mode holds dates; say which mode has the new slices")
+        tensor = self._read(new)
+        known, unseen = aligned(self.model, tensor, axis)
+        if unseen.any():
+            count = amount(tensor.values[unseen.any(axis=1)].sum())
+            message = f"{count} {self.unit} have unseen labels and are left out; score lists them"
+            warnings.warn(message, stacklevel=2)
+        return folded_in(self._smoothed, known, axis)
+
+    def score(
+        self,
+        new: Any,
+        by: int | str | None = None,
+        *,
+        fdr: float = 0.05,
+        fold: int | str | None = None,
+        top: int | None = None,
+    ) -> "DataFrame":
+        """The cells of new data, or the slices `by` one mode, with the most surprising first.
+
+        Parameters
+        ----------
+        new
+            A tensor, or a table to read as the fit's own was.
+        fdr
+            The share of false discoveries to allow among the rows that are `flagged`.
+        fold
+            The mode whose slices are new, and are folded in. By default the dates, if any.
+        top
+            Keep only this many rows, and as many with unseen labels. By default all; for the cells
+            of a sharded tensor, 10,000.
+        """
+        from polyad.scoring.scores import score_cells, score_slices
+
+        self._need_poisson("score")
+        fdr = checks.real_number("fdr", fdr, "(0, 1)")
+        axis = None if by is None else axis_of(self.model.modes, by)
+        tensor, calibration = self._read(new), self._calibration(self._free_axis(fold))
+        top = None if top is None else checks.whole_number("top", top, 1)
+        if axis is not None:
+            model = self.model if self.model.modes[axis].is_timeline else self._smoothed
+            table = score_slices(model, tensor, axis, calibration, fdr)
+        elif isinstance(tensor, ShardedTensor):
+            from polyad.scoring.calibration import score_cells as score_shards
+
+            shards = cast("Shards", tensor)
+            return score_shards(self._smoothed, shards, calibration, fdr, top or _SHARDED_TOP)
+        else:
+            table = score_cells(self._smoothed, tensor, calibration, fdr)
+        return table if top is None else table.groupby(table["p_value"].isna()).head(top)
+
+    def links(self, count: int = 20, modes: Sequence[int | str] | None = None) -> "DataFrame":
+        """The likeliest combinations of labels, in these modes or all, that have no events."""
+        from polyad.scoring.scores import links
+
+        self._need_poisson("links")
+        chosen = range(len(self.model.modes)) if modes is None else modes
+        axes = [] if isinstance(chosen, str) else [axis_of(self.model.modes, m) for m in chosen]
+        if len(set(axes)) < max(2, len(axes)):
+            raise ValueError(f"modes must list two or more different modes, not {modes!r}")
+        count = checks.whole_number("count", count, 1, 10**7)
+        return links(self._smoothed, self._counts, axes, count)
+
+    def trust(self) -> "DataFrame":
+        """For each component: its share, how well it recurs, and a verdict. It takes some fits."""
+        return self._trust.copy()
+
+    def slice_fit(self, mode: int | str) -> "DataFrame":
+        """For each slice of a mode: its events, its misfit in nats, and the share explained."""
+        from polyad.selection.trust import slice_fit
+
+        self._need_poisson("slice_fit")
+        return slice_fit(self.model, self._completed, axis_of(self.model.modes, mode))
+
+    def to_frame(self) -> "DataFrame":
+        """A row for each component, mode and label, with its entry of the factor."""
+        from polyad.report.text import factor_frame
+
+        return factor_frame(self.model, self.style)
+
+    def plot(self, components: Sequence[int] | None = None, top: int = 6) -> "Figure":
+        """A row for each component: ordered modes as lines, and the others' `top` labels."""
+        from polyad.report.plots import plot_components
+
+        return plot_components(
+            self.model, components, checks.whole_number("top", top, 1), self.style
+        )
+
+    def plot_convergence(self, ax: "Axes | None" = None) -> "Axes":
+        """Each run's best objective so far, against time."""
+        from polyad.report.plots import plot_convergence
+
+        return plot_convergence(self.runs, self.terms.scale, ax)
+
+    def plot_runs(self, ax: "Axes | None" = None) -> "Axes":
+        """Each run's objective against its match with the best."""
+        from polyad.report.plots import plot_runs
+
+        return plot_runs(self.runs, self.terms.scale, ax)
+
+    def report(self, path: PathLike, title: str = "polyad report") -> None:
+        """Write one self-contained HTML page: components, trust, unusual slices and the search."""
+
+        check_writable(path)
+        page = report_page(self, self._completed if self.terms.is_poisson else None, title)
+        with replacing(path) as stream:
+            stream.write(page.encode(errors="backslashreplace"))
+
+    def save(self, path: PathLike) -> None:
+        """Write the fit to `path`, replacing what is there only once that has succeeded.
+
+        The file holds what `score` needs, but not the data.
+        """
+        self._write(path)
+        # Calibrating takes a moment, in which an interruption must not cost the fit.
+        free = self._free_axis(None)
+        is_due = self.terms.is_poisson and free not in self.calibrations
+        if is_due and self.problem and not self.interrupted:
+            self._calibration(free)
+            self._write(path)
+
+    def _write(self, path: PathLike) -> None:
+        about = {name: getattr(self, name) for name in _PLAIN_FIELDS}
+        about["terms"] = asdict(self.terms)
+        about["reading"] = astuple(self.reading)
+        about["selection"] = self.selection and astuple(self.selection)
+        about["calibrations"] = list(self.calibrations.values())
+        write_runs(path, self.runs, about)
+
+    @cached_property
+    def _smoothed(self) -> Model:
+        return self.model if self.prior else smoothed(self.model, self.terms.event)
+
+    @cached_property
+    def _trust(self) -> "DataFrame":
+        from polyad.selection.trust import component_trust
+
+        return component_trust(
+            self.runs,
+            self._problem,
+            self.diverging_components,
+            self.seed,
+            self.placement.for_later(),
+        )
+
+    @property
+    def _problem(self) -> Problem:
+        if self.problem is None:
+            raise ValueError("this needs the fitted data, which no file holds: use load(path, X)")
+        return self.problem
+
+    @property
+    def _counts(self) -> SparseTensor:
+        return foreign_tensor(self._problem.data.tensor)
+
+    @property
+    def _completed(self) -> SparseTensor:
+        from polyad.scoring.calibration import completed
+
+        return completed(self._counts, self._problem.data.gaps, self.model, self.seed)
+
+    def _need_poisson(self, what: str) -> None:
+        if not self.terms.is_poisson:
+            raise ValueError(f"{what} needs a Poisson fit in which zeros were observed")
+
+    @property
+    def style(self) -> Style:
+        """How the components are shown."""
+        return Style(self.unit if self.loss == "poisson" else None, not self.terms.nonnegative)
+
+    def _free_axis(self, mode: int | str | None) -> int | None:
+        if mode is not None:
+            return axis_of(self.model.modes, mode)
+        return next((at for at, each in enumerate(self.model.modes) if each.is_timeline), None)
+
+    def _calibration(self, free: int | None) -> Calibration:
+        from polyad.scoring.calibration import calibrate
+
+        if free not in self.calibrations:
+            self.calibrations[free] = calibrate(
+                self.model, self._completed, free, self.seed, self.placement.for_later()
+            )
+        return self.calibrations[free]
+
+    def _read(self, new: Any) -> SparseTensor:
+        names = [mode.name for mode in self.model.modes]
+        tensor = read_like(new, names, self.reading)
+        if tensor.least < 0:
+            raise ValueError(f"the new data has a negative count, {tensor.least:g}")
+        return tensor
+
+    def describe(self, top: int = 3) -> str:
+        """The fit in plain words, with up to `top` labels for each mode of each component."""
+        return description(self, checks.whole_number("top", top, 1))
+
+    def __str__(self) -> str:
+        return self.describe()
+
+    def _repr_html_(self) -> str:
+
+        return notebook_view(self)
+
+    def __repr__(self) -> str:
+        return (
+            f"Fit(rank={self.model.rank}, objective={self.objective:.10g}, "
+            f"converged={self.converged}, runs={len(self.runs)})"
+        )
+
+
+# A fit in plain words.
+
+
+def description(fit: "Fit", top: int) -> str:
+    return "\n".join(
+        [*summary(fit), "", *component_lines(fit.model, fit.style, top, fit.empty_components)]
+    )
+
+
+def summary(fit: "Fit") -> list[str]:
+    """What was fitted to what, and how that ended."""
+    verdicts = [fit.selection.verdict] if fit.selection else []
+    lines = [_heading(fit), *fit.reading.notes, *fit.terms.remarks(), *verdicts]
+    state = "converged" if fit.converged else f"not converged ({fit.stop})"
+    ending = f"Objective {_objective(fit)}, {state}; {_agreement(fit)}; seed {fit.seed}"
+    return [*map(printable, lines), ending]
+
+
+def _heading(fit: "Fit") -> str:
+    model = fit.model
+    axes = " x ".join(f"{len(mode):,} {mode.name}" for mode in model.modes)
+    if fit.loss != "poisson":
+        return f"Rank {model.rank} model under the {fit.loss} loss ({axes})"
+    return f"Rank {model.rank} Poisson model of {amount(model.weights.sum())} {fit.unit} ({axes})"
+
+
+def _objective(fit: "Fit") -> str:
+    value, error = fit.objective, fit.objective_error
+    text = f"{value:,.4f}" if 1 <= abs(value) < 1e15 else f"{value:.5g}"
+    return f"{text} (estimated, give or take {error:.2g})" if error > 0 else text
+
+
+def _agreement(fit: "Fit") -> str:
+    one, many = ("search", "searches") if fit.method == "default" else ("start", "starts")
+    text = f"1 {one}"
+    if fit.independent > 1:
+        text = f"{fit.agreed} of {fit.independent} independent {many} reached it"
+        text += " (pooling them did)" if fit.agreed == 0 else ""
+    return f"{text}; interrupted" if fit.interrupted else text
+
+
+# What goes into a fit's report, and into its view in a notebook.
+
+
+_ROWS = 6
+
+
+def _overview(fit: "Fit") -> dict[str, Any]:
+    from polyad.report.page import components
+
+    return {"summary": summary(fit), "components": components(fit.model, fit.style)}
+
+
+def notebook_view(fit: "Fit") -> str:
+    from polyad.report.page import render
+
+    return render("components.html", **_overview(fit), trust=None)
+
+
+def report_page(fit: "Fit", tensor: SparseTensor | None, title: str) -> str:
+    """`tensor` is the data, if it is Poisson counts."""
+    from polyad.report.page import picture, render
+
+    unusual, misfits = [], []
+    for axis, mode in enumerate(tensor.modes if tensor else ()):
+        if mode.is_timeline:
+            scores = fit.score(tensor, by=axis)
+            for direction in "fewer", "more":
+                rows = scores[scores["direction"] == direction].iloc[:_ROWS, [0, 1, 2, 4]]
+                unusual.append((f"{mode.name}: {direction} than usual", rows.to_numpy().tolist()))
+        slices = fit.slice_fit(axis).dropna()
+        fuller = slices[slices["events"] >= slices["events"].mean()].nsmallest(_ROWS, "explained")
+        misfits.append((mode.name, list(fuller.drop(columns="misfit").itertuples(index=False))))
+    plots = {"Convergence": fit.plot_convergence, "Runs": fit.plot_runs}
+    plots |= {"Rank": fit.selection.plot} if fit.selection else {}
+    return render(
+        "report.html",
+        **_overview(fit),
+        title=title,
+        trust=fit.trust().to_dict("records"),
+        unusual=unusual,
+        misfits=misfits,
+        pictures={name: picture(draw) for name, draw in plots.items()},
+    )
+
+
+# `load`: a saved fit, and its data if that is given again.
+
+
+def load(path: PathLike, tensor: Any = None, *, missing: Any = None, loss: Any = None) -> Fit:
+    """Open a saved fit.
+
+    `trust`, `links`, `slice_fit` and `report` need the fitted `tensor` too; and its `missing`
+    cells and a custom `loss`, if it had them.
+    """
+    runs, about = read_runs(path)
+    try:
+        options, notes = about.pop("reading")
+        if chosen := about.get("selection"):
+            trials = tuple(map(Trial._make, chosen[1]))
+            about["selection"] = RankSelection(chosen[0], trials, *chosen[2:])
+        calibrations = map(Calibration.from_json, about.pop("calibrations"))
+        about["terms"] = Terms(**about["terms"])
+        fit = Fit(
+            tuple(runs),
+            **about,
+            reading=Reading(options, tuple(notes)),
+            calibrations={each.free: each for each in calibrations},
+            problem=None,
+        )
+        _check(fit)
+    except (ValueError, *MALFORMED) as error:
+        raise ValueError(f"cannot load {path}: it is damaged ({error})") from None
+    return fit if tensor is None else replace(fit, problem=_problem(fit, tensor, missing, loss))
+
+
+def _check(fit: Fit) -> None:
+    """Whatever later code indexes with, or computes on, must suit the model."""
+    check_types(fit, skip={"runs", "problem", "placement"})
+    terms, (weights, factors) = fit.terms, fit.model
+    axes = [*terms.fixed, *(free for free in fit.calibrations if free is not None)]
+    if not set(axes) <= set(range(len(factors))):
+        raise ValueError("it names a mode that the model lacks")
+    if not {*terms.empty, *terms.diverging} <= set(range(len(weights))):
+        raise ValueError("it names a component that the model lacks")
+    if not 0 <= terms.event <= 1 or not all(0 <= x < math.inf for x in (fit.prior, terms.ridge)):
+        raise ValueError("its prior, ridge or size of an event is out of range")
+    if terms.is_poisson and min(each.min() for each in (weights, *factors)) < 0:
+        raise ValueError("its Poisson model has a negative entry")
+    if fit.selection and fit.selection.rank not in (each.rank for each in fit.selection.trials):
+        raise ValueError("its chosen rank was not tried")
+    for _, volume, cells, slices in fit.calibrations.values():
+        tails = [*chain.from_iterable(cells), *slices]
+        numbers = [volume, *chain.from_iterable([*x, *y, slope] for x, y, slope in tails)]
+        is_paired = all(len(knots) == len(shares) > 0 for knots, shares, _ in tails)
+        is_whole = len(cells) == len(CLASS_EDGES) + 1 and len(slices) == len(factors)
+        if not (is_whole and is_paired and np.isfinite(np.array(numbers, float)).all()):
+            raise ValueError("its calibration does not suit the model")
+
+
+def _problem(fit: Fit, tensor: Any, missing: Any, loss: Any) -> Problem:
+    terms = fit.terms
+    if terms.loss.partition(":")[0] in NAMED:
+        if loss is not None:
+            raise ValueError(f"loss is only for a custom one; this fit's is {terms.loss}")
+        loss = terms.loss
+    elif loss is None:
+        raise ValueError("no file holds a custom loss: give it again, as loss=")
+    problem = problem_of(tensor, loss, missing, terms.nonnegative, terms.ridge)
+    if problem.modes != fit.model.modes:
+        raise ValueError("the tensor's modes and labels are not those of the fit")
+    if problem.data.missing != terms.missing:
+        raise ValueError(
+            f"the saved fit had {terms.missing:,} missing cells, not {problem.data.missing:,}: "
+            "give the same missing="
+        )
+    factors = fit.model.factors
+    fixed = {axis: factors[axis] / np.linalg.norm(factors[axis], axis=0) for axis in terms.fixed}
+    return replace(problem, fixed=fixed)

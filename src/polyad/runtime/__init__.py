@@ -1,0 +1,1 @@
+"""Running starts: on threads, executors and devices, and from checkpoints."""

@@ -1,0 +1,181 @@
+"""Running a problem's starts, for a user's fit or for the library's own refits."""
+
+import math
+import time
+from dataclasses import astuple, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from polyad import checks
+from polyad.objective.problem import ALWAYS_EXACT_CELLS, Problem
+from polyad.runtime.placement import Placement, RemoteLauncher
+from polyad.search.embedding import Spectral
+from polyad.search.ensemble import run_searches
+from polyad.solvers.cycle import Cycle
+from polyad.solvers.driver import NEGLIGIBLE, Control, Run, Starts
+from polyad.solvers.em import with_prior
+from polyad.solvers.lbfgsb import LBFGSB
+from polyad.solvers.stage import Stage
+from polyad.tensor import Mode, Model, Observations, SparseTensor
+from polyad.tensor.mode import MAX_SIZE
+from polyad.tensor.observations import some_nonzeros
+
+_PAIR_BYTES = 400
+
+
+def run_starts(
+    problem: Problem,
+    rank: int,
+    seed: int,
+    placement: Placement,
+    control: Control,
+    *,
+    method: Stage | None = None,
+    init: Model | None = None,
+    starts: int | None = None,
+    budget: float | None = None,
+    prior: float = 0.0,
+) -> list[Run]:
+    """The runs, best first."""
+    threads = checks.threads(placement.threads)
+    # Copies of the factors: many in each running start, and one in each finished start.
+    running = 8 * min(starts or 1, threads) if method else 24 * min(starts or 2, threads)
+    copies = running + ((starts or 1) if control.deadline == math.inf else 0)
+    _check_size(problem, rank, starts or 1, copies, is_search=method is None)
+    # A user's stage or start is made for the whole shape.
+    compact = None if method or init else Compact.of(problem)
+    searched = compact.problem if compact else problem
+    launcher: Starts
+    if placement.pool:
+        launcher = RemoteLauncher(placement.pool, searched, placement, rank, seed, control)
+    else:
+        launcher = placement.launcher(searched, rank, seed, control)
+    init = init and problem.normalised(init)
+    if method is None:
+        runs = run_searches(launcher, searched, init, starts, budget)
+    else:
+        runs = launcher.run(method, range(starts or 1), init)
+    slack = NEGLIGIBLE * problem.scale(min(run.objective for run in runs))
+    runs.sort(key=lambda run: run.objective - run.converged * slack)
+    runs = list(map(compact.expanded, runs)) if compact else runs
+    if prior:
+        here = replace(placement, device="cpu") if placement.pool else placement
+        with here.launcher(problem, rank, seed, control).open_engine(threads) as engine:
+            runs = [with_prior(run, engine, prior) for run in runs]
+    return [replace(run, model=_filled_in(run.model, problem), alternatives=()) for run in runs]
+
+
+def _check_size(problem: Problem, rank: int, starts: int, copies: int, is_search: bool) -> None:
+    tensor = problem.data.tensor
+    hint = tensor.hint_of_ids if isinstance(tensor, SparseTensor) else ""
+    what = f"a fit of shape {tensor.shape} at rank {rank} with {starts:,} start(s)"
+    # Kernels pad a low rank. A search prices every pair of a grown model's components.
+    size = 8 * sum(tensor.shape) * max(rank, 4) * copies + _PAIR_BYTES * rank**2 * is_search
+    checks.fits_in_memory(what, size, hint)
+    if sum(tensor.shape) >= MAX_SIZE:
+        raise ValueError(f"the modes' sizes must add up to less than {MAX_SIZE:,}{hint}")
+
+
+def objective_of(model: Model, problem: Problem) -> float:
+    from polyad.backends.cpu.engine import CpuEngine
+    from polyad.backends.cpu.store import Store
+
+    with CpuEngine(Store(problem), 1) as engine:
+        return engine.evaluate(model).objective
+
+
+def _filled_in(model: Model, problem: Problem) -> Model:
+    """Nothing sets the rows of slices with no observed cell, so they become the average row."""
+    unseen = {axis: rows for axis in problem.free if (rows := problem.data.unseen[axis]).any()}
+    if not unseen or problem.ridge:
+        return model
+    factors = [factor.copy() for factor in model.factors]
+    for axis, rows in unseen.items():
+        factors[axis][rows] = factors[axis][~rows].mean(axis=0)
+    return problem.ordered(problem.normalised(Model(model.weights, factors)))
+
+
+# Leaving out empty slices, where they are most of a tensor's. Their best rates are zero.
+
+
+class Compact(NamedTuple):
+    problem: Problem
+    rows: list[NDArray[np.intp]]  # by mode: those that were kept
+    modes: tuple[Mode, ...]  # of the whole tensor
+
+    @classmethod
+    def of(cls, problem: Problem) -> Self | None:
+        tensor = problem.data.tensor
+        if type(tensor) is not SparseTensor or not problem.is_counting or problem.data.missing:
+            return None
+        rows = [np.flatnonzero(problem.data.occupied(axis)) for axis in range(tensor.order)]
+        if 2 * sum(map(len, rows)) > sum(tensor.shape):
+            return None
+        coords = np.column_stack(list(map(np.searchsorted, rows, tensor.coords.T)))
+        kept = SparseTensor(coords, tensor.values, map(len, rows))
+        return cls(Problem(Observations(kept)), rows, tensor.modes)
+
+    def expanded(self, run: Run) -> Run:
+        factors = [np.zeros((len(mode), run.model.rank)) for mode in self.modes]
+        for factor, rows, own in zip(factors, self.rows, run.model.factors, strict=True):
+            factor[rows] = own
+        return replace(run, model=Model.of_checked(run.model.weights, factors, self.modes))
+
+
+# Fits that the library makes for its own purposes.
+
+
+_PILOTS, _PILOT_STEPS, _PILOT_CELLS = 4, 30, 200_000
+_SETTLED = 1.3
+
+
+def refit(
+    data: SparseTensor | Problem,
+    rank: int,
+    seed: int,
+    placement: Placement,
+    deadline: float = math.inf,
+    **options: Any,
+) -> Model:
+    """One run. An interrupted one must not pass for a result."""
+    problem = data if isinstance(data, Problem) else Problem(Observations(data))
+    control = Control(deadline)
+    runs = run_starts(problem, rank, seed, placement, control, starts=1, **options)
+    if control.interrupted.is_set():
+        raise KeyboardInterrupt
+    return runs[0].model
+
+
+def drawn_seed(random: np.random.Generator) -> int:
+    return int(random.integers(2**32))
+
+
+def tuned(
+    problem: Problem, rank: int, seed: int, placement: Placement, deadline: float = math.inf
+) -> Problem:
+    """The problem with its loss's parameter, if none was given, estimated by brief fits."""
+    if problem.loss.is_tuned:
+        return problem
+    random = np.random.default_rng([seed, 3])
+    cells, values = some_nonzeros(problem.data, _PILOT_CELLS, random)
+    problem = replace(problem, loss=problem.loss.tuned(values, np.median(values)))
+    is_large = problem.zeros_exceed(ALWAYS_EXACT_CELLS)
+    pilot = Spectral() if is_large else Cycle([Spectral(), LBFGSB(_PILOT_STEPS)])
+    for _ in range(1 if is_large else _PILOTS):
+        model, before = (
+            refit(problem, rank, drawn_seed(random), placement, deadline, method=pilot),
+            problem.loss,
+        )
+        if time.perf_counter() > deadline:
+            break
+        problem = replace(problem, loss=before.tuned(values, before.mean(model.values_at(cells))))
+        if 1 / _SETTLED < astuple(problem.loss)[0] / astuple(before)[0] < _SETTLED:
+            break
+    return problem
+
+
+def event_size(tensor: SparseTensor) -> float:
+    """1 for counts; less for data on a finer scale."""
+    return min(tensor.least, 1.0)

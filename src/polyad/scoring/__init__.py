@@ -1,0 +1,1 @@
+"""New data under a fitted model."""

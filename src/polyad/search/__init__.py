@@ -1,0 +1,1 @@
+"""The default method, and the moves on a model's structure that it is made of."""

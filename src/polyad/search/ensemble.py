@@ -1,0 +1,117 @@
+"""The default method: independent searches, and then one that pools all that they found."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+from polyad.objective.problem import Problem
+from polyad.search.annealing import CHEAP_CELLS, cost_in_cells
+from polyad.search.evolution import Search
+from polyad.solvers.driver import Run, Starts
+from polyad.tensor import Model
+
+#: Objectives this close, relative to the best's size or to the events if they are more, agree.
+AGREEMENT = 1e-4
+# Closer than this, two searches have found the very same optimum.
+_SAME_OPTIMUM = 1e-6
+# In nats per event: an optimum this much worse is plainly wrong.
+_FAR = 0.05
+# A likelihood ratio too small for any test to care about.
+_CLOSE_NATS = 7
+_FIRST_SEARCHES, _SEARCHES, _SEARCHES_IF_CLOSE = 2, 3, 5
+_POOLED_EFFORT, _GENERAL_POOLED_EFFORT = 8, 0.3
+_MOST_POOLED, _MOST_AT_ONCE = 24, 16
+
+
+def agreeing(runs: Sequence[Run], tolerance: float = AGREEMENT, scale: float = 0.0) -> int:
+    """How many independent runs reached the best objective of all. Counts need no `scale`."""
+    best = min(runs, key=lambda run: run.objective)
+    reach = tolerance * (scale or max(abs(best.objective), best.model.weights.sum())) + best.error
+    return sum(not run.pooled and run.objective <= best.objective + reach for run in runs)
+
+
+def run_searches(
+    launcher: Starts,
+    problem: Problem,
+    init: Model | None,
+    starts: int | None,
+    budget: float | None,
+) -> list[Run]:
+    began = time.perf_counter()
+    search = Search(spectral=init is None)
+    runs = launcher.run(search, range(starts or _FIRST_SEARCHES), init)
+    if not problem.is_counting:
+        _seek_agreement(launcher, problem, runs, init, starts)
+    elif not _has_no_rival(runs):
+        if starts is None:
+            runs += launcher.run(search, range(len(runs), _SEARCHES), init)
+        if starts is None and _are_close(runs):
+            # Optima this close can be ranked only once converged, which pooling does not do.
+            runs += launcher.run(search, range(len(runs), _SEARCHES_IF_CLOSE), init)
+        elif len(runs) > 1:
+            runs += _pooled(launcher, runs, _POOLED_EFFORT)
+    if budget is not None:
+        _spend(launcher, runs, time.perf_counter() - began, began + budget)
+    return runs
+
+
+def _seek_agreement(
+    launcher: Starts, problem: Problem, runs: list[Run], init: Model | None, starts: int | None
+) -> None:
+    """Search on until two searches reach the best optimum, or else pool what they found."""
+    scale, search = problem.scale(min(run.objective for run in runs)), Search(spectral=init is None)
+    most = _SEARCHES_IF_CLOSE if cost_in_cells(problem) <= CHEAP_CELLS else _SEARCHES
+    for number in range(len(runs), starts or most):
+        if agreeing(runs, _SAME_OPTIMUM, scale) < 2:
+            runs += launcher.run(search, range(number, number + 1), init)
+    if agreeing(runs, AGREEMENT, scale) < min(2, len(runs)):
+        runs += _pooled(launcher, runs, _GENERAL_POOLED_EFFORT)
+
+
+def _spend(launcher: Starts, runs: list[Run], took: float, deadline: float) -> None:
+    """Add rounds of ever longer searches, each planned from the last one's pace to end in time."""
+    effort = 1.0
+    while not launcher.control.stop_reason():
+        began = time.perf_counter()
+        growth = min(2, (deadline - began) / took - 0.2)
+        if growth < 0.5:
+            return
+        effort = max(effort * growth, 0.25)
+        number = max(run.start for run in runs) + 1
+        runs += launcher.run(
+            Search(effort),
+            range(number, number + max(_FIRST_SEARCHES, min(launcher.side_by_side, _MOST_AT_ONCE))),
+            None,
+        )
+        runs += _pooled(launcher, runs, _POOLED_EFFORT * effort)
+        took = time.perf_counter() - began
+
+
+def _are_close(runs: Sequence[Run]) -> bool:
+    objectives = [run.objective for run in runs]
+    return agreeing(runs) == len(runs) and max(objectives) - min(objectives) < _CLOSE_NATS
+
+
+def _has_no_rival(runs: Sequence[Run]) -> bool:
+    """All searches reached one optimum, and met no other that came near it."""
+    reach = _FAR * runs[0].model.weights.sum()
+    rivals = (
+        other.objective - run.objective < reach for run in runs for other in run.alternatives[1:]
+    )
+    return agreeing(runs, _SAME_OPTIMUM) == len(runs) and not any(rivals)
+
+
+def _pooled(launcher: Starts, runs: Sequence[Run], effort: float) -> list[Run]:
+    """Search on from the best runs' populations.
+
+    Their finished models stay out: no offspring could compete with one that has been annealed.
+    """
+    ranked = sorted(runs, key=lambda run: run.objective)
+    # A pooled run's own population has inbred, so it gives only its best.
+    found = [each for run in ranked for each in run.alternatives[: 1 if run.pooled else None]]
+    if not found:
+        return []
+    first, *partners = (each.model() for each in found[:_MOST_POOLED])
+    number = max(run.start for run in runs) + 1
+    pooled = launcher.run(Search(effort, False, partners), range(number, number + 1), first)
+    return [replace(run, pooled=True) for run in pooled]

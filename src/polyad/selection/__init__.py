@@ -1,0 +1,1 @@
+"""Choosing a rank, and how far to trust each component."""

@@ -1,0 +1,70 @@
+"""Which components of two models correspond, and how well."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from polyad.tensor import arrays
+from polyad.tensor.arrays import Doubles, unit_columns
+from polyad.tensor.model import Model
+
+
+class Matching(NamedTuple):
+    """Component `first[i]` of one model goes with `second[i]` of the other, at `scores[i]`."""
+
+    first: NDArray[np.intp]
+    second: NDArray[np.intp]
+    scores: NDArray[np.float64]
+
+
+def cosines(a: Model, b: Model) -> NDArray[np.float64]:
+    """For each component of one model and of the other, the product of their columns' cosines."""
+    return _compared(a, b)[0]
+
+
+def _compared(a: Model, b: Model) -> tuple[Doubles, Doubles, Doubles]:
+    """Those products, and the weights that each model's components have with unit columns."""
+    products, weights = np.ones((a.rank, b.rank)), [a.weights, b.weights]
+    for pair in zip(a.factors, b.factors, strict=True):
+        lengths = [np.sqrt(arrays.squares(factor)) for factor in pair]
+        weights = [each * length for each, length in zip(weights, lengths, strict=True)]
+        if all(length.all() for length in lengths):
+            products *= pair[0].T @ pair[1] / lengths[0][:, None] / lengths[1]
+        else:
+            first, second = (unit_columns(np.ones(1), [factor], 2)[1][0] for factor in pair)
+            products *= first.T @ second
+    return products, weights[0], weights[1]
+
+
+def match_components(a: Model, b: Model, *, weight_penalty: bool = True) -> Matching:
+    """Pair the components so that their scores have the greatest sum."""
+    from scipy.optimize import linear_sum_assignment
+
+    for model in a, b:
+        if not isinstance(model, Model):
+            raise TypeError(
+                f"only models can be matched (use fit.model), not {type(model).__name__}"
+            )
+    if a.shape != b.shape:
+        raise ValueError(f"the models have different shapes, {a.shape} and {b.shape}")
+    scores, own, other = _compared(a, b)
+    if not np.isfinite(np.append(own, other)).all():
+        raise ValueError("a model's components are too large for 64-bit numbers")
+    scores *= np.outer(np.where(own < 0, -1, 1), np.where(other < 0, -1, 1))
+    if weight_penalty:
+        sizes = abs(own)[:, None], abs(other)[None, :]
+        smaller, larger = np.minimum(*sizes), np.maximum(*sizes)
+        scores *= np.divide(smaller, larger, out=np.ones_like(larger), where=larger > 0)
+    first, second = linear_sum_assignment(scores, maximize=True)
+    return Matching(first, second, np.clip(scores[first, second], -1, 1))
+
+
+def match_score(a: Model, b: Model, *, weight_penalty: bool = True) -> float:
+    """The factor match score of Chi and Kolda (2012): 1 for the same components in any order.
+
+    With unit columns, a pair of components scores the product of its cosines over the modes,
+    times ``1 - |wa - wb| / max(wa, wb)`` unless `weight_penalty` is off. The result is the mean
+    over the best assignment; where the ranks differ, over the smaller model's components.
+    """
+    return float(match_components(a, b, weight_penalty=weight_penalty).scores.mean())
