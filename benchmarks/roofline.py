@@ -42,9 +42,9 @@ def _rate(loop, size):
 
 def _em_pass(case):
     with CpuEngine(Store(problem_of(case.tensor)), 1) as engine:
-        counts = counts_of(engine.evaluate(case.start()), engine.counting)
+        counts = counts_of(engine.evaluate(case.start()), engine.em)
         passes = [0.9] * _PASSES
-        return seconds(lambda: after_passes(engine.counting, counts, passes, 0.5), 5) / _PASSES
+        return seconds(lambda: after_passes(engine.em, counts, passes, 0.5), 5) / _PASSES
 
 
 def roofline(options):

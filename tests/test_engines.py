@@ -86,8 +86,8 @@ def test_counting_passes_agree(case):
     tensor, elsewhere = case
     problem = problem_of(elsewhere["tensor"])
     placement = Placement.of(problem, 1, elsewhere.get("device", "cpu"), None)
-    other = placement.launcher(problem, 3, 0, Control()).open_engine(1).counting
-    own = oracles.engine(tensor).counting
+    other = placement.launcher(problem, 3, 0, Control()).open_engine(1).em
+    own = oracles.engine(tensor).em
     counts = (
         own.marginals * np.random.default_rng(0).dirichlet([1] * 19, len(own.marginals))
     ).astype("f")
@@ -119,10 +119,10 @@ def test_a_row_with_very_many_nonzeros_keeps_its_events(device, request):
     length = 500_000
     problem = problem_of(np.ones((length, 2)))
     engine = Placement(1, device).launcher(problem, 3, 0, Control()).open_engine(1)
-    counts = np.float32(np.outer(engine.counting.marginals, [0.3, 0.1, 0.6]))
-    shared = next(engine.counting.tempered_passes(counts, np.ones(1), np.zeros(1), 1))
+    counts = np.float32(np.outer(engine.em.marginals, [0.3, 0.1, 0.6]))
+    shared = next(engine.em.tempered_passes(counts, np.ones(1), np.zeros(1), 1))
     np.testing.assert_allclose(shared[-2:], counts[-2:], rtol=1e-3)
-    sums = engine.counting.sum_neighbours(np.full((length + 2, 1), 0.15, np.float32))
+    sums = engine.em.sum_neighbours(np.full((length + 2, 1), 0.15, np.float32))
     np.testing.assert_allclose(sums[-2:], 0.3 * length, rtol=1e-3)
     start = Model([2 * length], [np.full((length, 1), 1 / length), [[0.3], [0.7]]])
     swept = next(engine.sweeps(lambda: start, MU(1, 1)._rule())).iterate

@@ -75,7 +75,7 @@ def test_exact_and_sampled_gradients_match_finite_differences(loss, form):
     steps = 1e-6 * np.eye(len(entries))
     slopes = np.array([objective(entries + s) - objective(entries - s) for s in steps]) / 2e-6
     with CpuEngine(Store(problem), 1) as engine:
-        value, gradient = engine.passes.gradient([np.ascontiguousarray(f.T) for f in factors])
+        value, gradient = engine.gcp.gradient([np.ascontiguousarray(f.T) for f in factors])
     assert value == pytest.approx(objective(entries), rel=1e-12)
     np.testing.assert_allclose(np.hstack(gradient).T.ravel(), slopes, atol=1e-6 * abs(slopes).max())
 

@@ -152,7 +152,7 @@ def test_merge_costs_are_the_bound_and_bound_the_loss(small):
     model = polyad.fit(small, 6, method=MU(5000, tol=1e-6), seed=0).model
     context = context_for(small, 6)
     costs = merge_costs(
-        counts_of(context.engine.evaluate(model), context.engine.counting), context, exact=True
+        counts_of(context.engine.evaluate(model), context.engine.em), context, exact=True
     )
     shares = responsibilities(small, model)
     for pair in map(list, itertools.combinations(range(6), 2)):

@@ -18,7 +18,7 @@ from polyad.runtime.running import run_starts, tuned
 from polyad.selection.rank import rank_for
 from polyad.solvers.driver import Control, Step
 from polyad.solvers.stage import Stage
-from polyad.summary import Terms
+from polyad.summary import Summary
 from polyad.tensor import Model
 from polyad.tensor.sparse import Reading
 
@@ -168,7 +168,7 @@ def fit(
         seconds=time.perf_counter() - began,
         interrupted=control.interrupted.is_set(),
         unit=unit,
-        terms=Terms.of(problem, runs[0]),
+        terms=Summary.of(problem, runs[0]),
         prior=prior,
         reading=getattr(tensor, "reading", Reading()),
         selection=selection,

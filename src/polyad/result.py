@@ -26,7 +26,7 @@ from polyad.search.ensemble import agreeing
 from polyad.selection.rank import RankSelection, Trial
 from polyad.solvers.driver import Run, Step
 from polyad.solvers.stage import Stop
-from polyad.summary import Terms
+from polyad.summary import Summary
 from polyad.tensor import DenseTensor, Model, SparseTensor
 from polyad.tensor.foreign import foreign_tensor
 from polyad.tensor.mode import axis_of
@@ -76,7 +76,7 @@ class Fit:
     seconds: float
     interrupted: bool
     unit: str
-    terms: Terms
+    terms: Summary
     prior: float = 0.0
     reading: Reading = field(default_factory=Reading)
     selection: RankSelection | None = None
@@ -332,7 +332,7 @@ class Fit:
     def _completed(self) -> SparseTensor:
         from polyad.scoring.calibration import completed
 
-        return completed(self._counts, self._problem.data.gaps, self.model, self.seed)
+        return completed(self._counts, self._problem.data.missing_cells, self.model, self.seed)
 
     def _need_poisson(self, what: str) -> None:
         if not self.terms.is_poisson:
@@ -484,7 +484,7 @@ def load(path: PathLike, tensor: Any = None, *, missing: Any = None, loss: Any =
             trials = tuple(map(Trial._make, chosen[1]))
             about["selection"] = RankSelection(chosen[0], trials, *chosen[2:])
         calibrations = map(Calibration.from_json, about.pop("calibrations"))
-        about["terms"] = Terms(**about["terms"])
+        about["terms"] = Summary(**about["terms"])
         fit = Fit(
             tuple(runs),
             **about,

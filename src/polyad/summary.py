@@ -18,7 +18,7 @@ _EMPTY_COUNT, _EMPTY_SHARE = 1e-3, 1e-7
 
 
 @dataclass(frozen=True)
-class Terms:
+class Summary:
     loss: str
     nonnegative: bool
     ridge: float

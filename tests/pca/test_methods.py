@@ -8,7 +8,7 @@ from polyad import pca
 from polyad.kernels.simd import FEATURES
 from polyad.pca.fibres import ByteFibres
 from polyad.pca.linalg import on_threads
-from polyad.pca.methods.chains import Swarm
+from polyad.pca.methods.chains import RoundedTensor
 from polyad.pca.observed import Observed
 from tests.pca.oracles import outer, rotated, units
 from tests.running import python
@@ -172,11 +172,11 @@ def test_rounded_and_exact_contractions_match_einsum(shape):
         expected.append(pull * observed.pull_scale(mode))
     np.testing.assert_allclose(observed.pull(chains), np.vstack(expected), atol=1e-12)
     with on_threads(2):
-        swarm = Swarm(observed)
-        error = swarm.pull(chains.astype(np.float32)) - np.vstack(expected)
+        rounded = RoundedTensor(observed)
+        error = rounded.pull(chains.astype(np.float32)) - np.vstack(expected)
         assert np.linalg.norm(error) < 0.02 * np.linalg.norm(np.vstack(expected))
         if is_cube:
-            gram, rows = swarm.gram(), array.reshape(shape[0], -1)
+            gram, rows = rounded.gram(), array.reshape(shape[0], -1)
             exact = rows @ rows.T
             np.testing.assert_allclose(gram / gram.trace(), exact / exact.trace(), atol=1e-3)
 
@@ -188,7 +188,7 @@ def test_other_processors_contract_alike_within_bounds(features):
     script = """
 import numpy as np
 from polyad.pca import spiked
-from polyad.pca.methods.chains import Swarm
+from polyad.pca.methods.chains import RoundedTensor
 from polyad.pca.observed import Observed
 random = np.random.default_rng(0)
 cubes = [spiked(*size, c=1, seed=0).tensor for size in [(21, 3), (1, 3), (2, 3), (2, 12), (3, 7)]]
@@ -196,7 +196,7 @@ shapes = [(3, 5, 9, 6), (1, 1, 2), (1, 70, 1), (2, 1, 2, 1, 3), (17, 2, 33)]
 for array in *cubes, *(random.normal(size=shape) for shape in shapes):
     observed = Observed.of(array)
     chains = observed.normalised(observed.gaussian(random, 32))
-    print(np.abs(Swarm(observed).pull(np.float32(chains)) - observed.pull(chains)).mean())
+    print(np.abs(RoundedTensor(observed).pull(np.float32(chains)) - observed.pull(chains)).mean())
 """
     processor = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": features}
     errors = python("-c", script, NUMBA_BOUNDSCHECK="1", **processor).split()

@@ -132,7 +132,7 @@ class Nonzeros(ABC):
 
     @abstractmethod
     def event_entropies(self, rates: Matrix) -> Doubles:
-        """The events' part of `Counting.mixing_entropies`."""
+        """The events' part of `EMPasses.mixing_entropies`."""
 
     @abstractmethod
     def sum_neighbours(self, vectors: Matrix) -> Matrix: ...
@@ -246,10 +246,10 @@ def _multiply(
     return Solved(rows, kkt, xp.any(is_lifted, axis=(1, 2)))
 
 
-# The `Counting` passes over `Nonzeros`. The CPU's kernels still do what is per row.
+# The `EMPasses` over `Nonzeros`. The CPU's kernels still do what is per row.
 
 
-class DistantCounting(StreamPasses):
+class OffloadedEM(StreamPasses):
     def __init__(self, held: Nonzeros, evaluate: Callable[[Model], Iterate]) -> None:
         self._held, self._evaluate = held, evaluate
         self.unit = float(held.marginals[0].sum()) / held.tensor.nnz
@@ -302,7 +302,7 @@ class DistantCounting(StreamPasses):
 # The `Engine` protocol over `Nonzeros`.
 
 
-class DistantEngine:
+class OffloadedEngine:
     def __init__(self, problem: Problem, held: Nonzeros) -> None:
         self.problem, self.modes = problem, problem.modes
         self.nnz, self.events = held.tensor.nnz, problem.data.total
@@ -333,11 +333,11 @@ class DistantEngine:
         return self._held.start_adam(self, self.problem.checked(model), settings)
 
     @cached_property
-    def counting(self) -> DistantCounting:
-        return DistantCounting(self._held, self.evaluate)
+    def em(self) -> OffloadedEM:
+        return OffloadedEM(self._held, self.evaluate)
 
     @property
-    def passes(self) -> NoReturn:
+    def gcp(self) -> NoReturn:
         self._refuse("LBFGSB")
 
     @property

@@ -88,7 +88,7 @@ class AdamState(Protocol):
         """The model; a Poisson one at its best total weight."""
 
 
-class Counting(Protocol):
+class EMPasses(Protocol):
     """Passes that treat all modes alike, in single precision.
 
     They see a model as its *counts*: how many of each row's events belong to each component, in
@@ -121,7 +121,7 @@ class Counting(Protocol):
         """The rows, one per mode, of events drawn uniformly."""
 
 
-class Passes(Protocol):
+class GCPPasses(Protocol):
     """Exact passes for any loss, in double precision. They leave the ridge to the caller.
 
     *Triangles* hold a symmetric matrix for each index of a mode: a row for each entry of the
@@ -161,10 +161,10 @@ class Engine(Protocol):
     has_newton: bool  # whether PDNR and PQNR run here
 
     @property
-    def counting(self) -> Counting: ...
+    def em(self) -> EMPasses: ...
 
     @property
-    def passes(self) -> Passes: ...
+    def gcp(self) -> GCPPasses: ...
 
     @property
     def surrogate(self) -> tuple["Engine", float]:

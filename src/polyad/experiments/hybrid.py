@@ -138,9 +138,9 @@ class Objective:
 
     def with_gradient(self, roots: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
         model, iterate = self._evaluate(roots)
-        counting = self._engine.counting
+        em = self._engine.em
         # An entry times its derivative is the events it expects less those that EM gives it.
-        given = after_passes(counting, counts_of(iterate, counting), [1], 0) * counting.unit
+        given = after_passes(em, counts_of(iterate, em), [1], 0) * em.unit
         excess = (np.concatenate(model.factors) * model.weights - given).ravel()
         return iterate.objective, np.divide(
             2 * excess, roots, out=np.zeros_like(roots), where=roots != 0

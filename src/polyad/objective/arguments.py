@@ -149,12 +149,12 @@ def observe(tensor: Any, missing: Any, loss: Loss) -> Observations:
     needs_sparse = type(loss) is Poisson and not only_nonzeros
     if (dense := foreign_array(tensor)) is None:
         sparse = foreign_tensor(tensor)
-        gaps = _cells(missing, sparse.shape)
-        if needs_sparse or sparse.nnz + len(gaps) < _DENSE * sparse.cells:
-            return _without(sparse, gaps, only_nonzeros)
+        missing_cells = _cells(missing, sparse.shape)
+        if needs_sparse or sparse.nnz + len(missing_cells) < _DENSE * sparse.cells:
+            return _without(sparse, missing_cells, only_nonzeros)
         array = sparse.to_dense()
         return _masked(
-            array, _mask(gaps, sparse.shape) | (array == 0) & only_nonzeros, sparse.modes
+            array, _mask(missing_cells, sparse.shape) | (array == 0) & only_nonzeros, sparse.modes
         )
 
     given, modes = dense
@@ -162,21 +162,21 @@ def observe(tensor: Any, missing: Any, loss: Loss) -> Observations:
     mask = mask | _mask(missing, checked_shape(array.shape))
     if word == "nan" or isinstance(tensor, DenseTensor):
         mask = mask | np.isnan(array)
-    has_gaps = bool(np.any(mask))
+    has_missing = bool(np.any(mask))
     step = array.size // _GLANCE | 1
     stored = (array.flat[::step] != 0) | (
-        mask.flat[::step] if has_gaps and not only_nonzeros else False
+        mask.flat[::step] if has_missing and not only_nonzeros else False
     )
     if needs_sparse or stored.mean() < _SPARSE:
-        sparse = SparseTensor.from_dense(np.where(mask, 0, array) if has_gaps else array, modes)
-        gaps = _cells(mask if has_gaps else None, array.shape)
-        return _without(sparse, gaps, only_nonzeros)
+        sparse = SparseTensor.from_dense(np.where(mask, 0, array) if has_missing else array, modes)
+        missing_cells = _cells(mask if has_missing else None, array.shape)
+        return _without(sparse, missing_cells, only_nonzeros)
     return _masked(array, mask | (array == 0) if only_nonzeros else mask, modes)
 
 
 def _masked(array: NDArray[Any], mask: Any, modes: Sequence[Mode] | None) -> Observations:
-    has_gaps = bool(np.any(mask))
-    data = Observations(DenseTensor(np.where(mask, np.nan, array) if has_gaps else array, modes))
+    has_missing = bool(np.any(mask))
+    data = Observations(DenseTensor(np.where(mask, np.nan, array) if has_missing else array, modes))
     is_suspect = data.missing != np.count_nonzero(mask) or not np.isfinite(data.squares)
     if is_suspect and (wrong := ~(np.isfinite(array) | mask)).any():
         place = int(np.argmax(wrong))
@@ -224,10 +224,10 @@ def _cells(missing: Any, shape: tuple[int, ...]) -> Cells:
     return SparseTensor(coords, np.ones(len(coords)), shape).coords
 
 
-def _without(tensor: SparseTensor, gaps: Cells, only_entries: bool) -> Observations:
-    if len(gaps):
-        keys = sort_keys(np.vstack([tensor.coords, gaps]), tensor.shape)
+def _without(tensor: SparseTensor, missing_cells: Cells, only_entries: bool) -> Observations:
+    if len(missing_cells):
+        keys = sort_keys(np.vstack([tensor.coords, missing_cells]), tensor.shape)
         is_kept = ~np.isin(keys[: tensor.nnz], keys[tensor.nnz :], assume_unique=True)
         cells = tensor.coords[is_kept], tensor.values[is_kept]
         tensor = SparseTensor(*cells, tensor.shape, tensor.modes, tensor.reading)
-    return Observations(tensor, gaps[:0] if only_entries else gaps, only_entries)
+    return Observations(tensor, missing_cells[:0] if only_entries else missing_cells, only_entries)

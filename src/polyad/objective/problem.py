@@ -62,7 +62,7 @@ class Problem:
         """What an exact pass costs."""
         tensor = self.data.tensor
         if isinstance(tensor, SparseTensor) and (self.loss.zero_power or self.data.only_entries):
-            return tensor.nnz + len(self.data.gaps)
+            return tensor.nnz + len(self.data.missing_cells)
         return tensor.cells
 
     def zeros_exceed(self, limit: float) -> bool:
@@ -72,7 +72,7 @@ class Problem:
     @property
     def is_mostly_tangent(self) -> bool:
         """Whether the loss's `Bounded` form saves time."""
-        stored = self.data.tensor.values.size + len(self.data.gaps)
+        stored = self.data.tensor.values.size + len(self.data.missing_cells)
         return self.loss.counts_events and self.zeros_exceed(20 * stored + 10**6)
 
     @cached_property

@@ -15,7 +15,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -40,12 +40,6 @@ class Entry(NamedTuple):
     random: object
 
 
-class Shelf(Protocol):
-    def read(self, number: int) -> Entry | None: ...
-
-    def write(self, number: int, entry: Entry) -> None: ...
-
-
 def forgotten() -> Model:
     raise LookupError("a checkpoint keeps only the models that a run can return to")
 
@@ -56,15 +50,15 @@ def _without_model(move: Move) -> Move:
     return move._replace(iterate=iterate, state=None)
 
 
-class Diary:
-    def __init__(self, shelf: Shelf) -> None:
-        self._shelf, self._stages = shelf, 0
+class Replay:
+    def __init__(self, files: "RunFiles") -> None:
+        self._files, self._stages = files, 0
 
     def run(self, stage: Stage, start: Iterate, context: Context) -> Moves:
         number, name = self._stages, type(stage).__name__
         self._stages += 1
-        moves, context = [], replace(context, diary=None)
-        if entry := self._shelf.read(number):
+        moves, context = [], replace(context, recorder=None)
+        if entry := self._files.read(number):
             if entry.stage != name:
                 raise ValueError(f"the checkpoint has {entry.stage} where this fit runs {name}")
             context.random.bit_generator.state = entry.random  # type: ignore[assignment]
@@ -81,7 +75,7 @@ class Diary:
     ) -> Moves:
         def save(outcome: Outcome | None) -> float:
             began = time.perf_counter()
-            self._shelf.write(
+            self._files.write(
                 number, Entry(name, moves, outcome, context.random.bit_generator.state)
             )
             ended = time.perf_counter()
@@ -126,7 +120,7 @@ def _thin_out(moves: list[Move], kept: set[int], rank: int) -> set[int]:
 
 
 @dataclass(frozen=True)
-class RunShelf:
+class RunFiles:
     folder: Path
     modes: tuple[Mode, ...]
     start: int
@@ -295,7 +289,7 @@ def claim(
     data = problem.data
     plan = {
         "version": version("polyad"),
-        "data": _digest([*data.tensor.identity(), data.gaps, np.array(data.only_entries)]),
+        "data": _digest([*data.tensor.identity(), data.missing_cells, np.array(data.only_entries)]),
         "loss": str(problem.loss),
         "constraints": [
             problem.nonnegative,

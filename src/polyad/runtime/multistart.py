@@ -24,7 +24,7 @@ class Launcher:
     threads: int
     control: Control
     side_by_side: int
-    diary: Callable[[int], Recorder | None]
+    recorder: Callable[[int], Recorder | None]
 
     def run(self, stage: Stage, starts: range, init: Model | None) -> list[Run]:
         """Run the starts that time allows, and always start 0.
@@ -44,7 +44,7 @@ class Launcher:
                         np.random.SeedSequence(self.seed, spawn_key=(start,))
                     )
                     model = init or random_start(engine.problem, self.rank, random)
-                    context = Context(engine, self.rank, random, self.diary(start))
+                    context = Context(engine, self.rank, random, self.recorder(start))
                     runs.append(drive(start, stage, model, context, self.control))
 
         in_threads(work, workers, self.control.interrupted)

@@ -64,14 +64,16 @@ class Placement:
         open_engine, side_by_side = self._engines(problem, rank)
         threads = checks.threads(self.threads)
 
-        def diary(start: int) -> Recorder | None:
-            from polyad.runtime.checkpoint import Diary, RunShelf
+        def recorder(start: int) -> Recorder | None:
+            from polyad.runtime.checkpoint import Replay, RunFiles
 
             return (
-                Diary(RunShelf(self.checkpoint, problem.modes, start)) if self.checkpoint else None
+                Replay(RunFiles(self.checkpoint, problem.modes, start)) if self.checkpoint else None
             )
 
-        return Launcher(open_engine, rank, seed, threads, control, side_by_side or threads, diary)
+        return Launcher(
+            open_engine, rank, seed, threads, control, side_by_side or threads, recorder
+        )
 
     def _engines(
         self, problem: Problem, rank: int
@@ -79,20 +81,20 @@ class Placement:
         tensor = problem.data.tensor
         if isinstance(tensor, ShardedTensor):
             from polyad.backends.dask.shard_sums import ClusterNonzeros
-            from polyad.backends.offloaded import DistantEngine
+            from polyad.backends.offloaded import OffloadedEngine
 
             shards = ClusterNonzeros(tensor)
-            return lambda _: DistantEngine(problem, shards), _SHARDED_STARTS
+            return lambda _: OffloadedEngine(problem, shards), _SHARDED_STARTS
         if self.device != "cpu":
             from polyad.backends.cuda import opened_with_triton
-            from polyad.backends.offloaded import DistantEngine
+            from polyad.backends.offloaded import OffloadedEngine
 
             device = opened_with_triton(self.device)
             from polyad.backends.cuda.device_sums import GpuNonzeros
 
             assert isinstance(tensor, SparseTensor)
             held = GpuNonzeros(device, tensor, rank)
-            return lambda _: DistantEngine(problem, held), min(_GPU_STARTS, held.room_for_starts)
+            return lambda _: OffloadedEngine(problem, held), min(_GPU_STARTS, held.room_for_starts)
         from polyad.backends.cpu.engine import CpuEngine
         from polyad.backends.cpu.store import Store
 

@@ -28,12 +28,14 @@ _LEAST_SLICES = 2
 _REFIT = EM(30)
 
 
-def completed(tensor: SparseTensor, gaps: Cells, model: Model, seed: int) -> SparseTensor:
+def completed(tensor: SparseTensor, missing_cells: Cells, model: Model, seed: int) -> SparseTensor:
     """The counts with draws from the model at the missing cells, which would pass for outages."""
-    if not len(gaps):
+    if not len(missing_cells):
         return tensor
-    drawn = np.random.default_rng([seed, 4]).poisson(np.minimum(model.values_at(gaps), 1e18))
-    cells = np.vstack([tensor.coords, gaps]), np.append(tensor.values, drawn)
+    drawn = np.random.default_rng([seed, 4]).poisson(
+        np.minimum(model.values_at(missing_cells), 1e18)
+    )
+    cells = np.vstack([tensor.coords, missing_cells]), np.append(tensor.values, drawn)
     return SparseTensor(*cells, tensor.shape, tensor.modes)
 
 

@@ -56,13 +56,13 @@ class Spectral(Edit):
         return subspace_start(start, context.rank + self.extra, context)
 
     def _edited(self, counts: Matrix, context: Context) -> Matrix:
-        counting, clusters = context.engine.counting, context.rank + self.extra
+        em, clusters = context.engine.em, context.rank + self.extra
         values, vectors = leading_eigenvectors(context, context.rank)
         rows = vectors * np.sqrt(np.maximum(values, 0), dtype=np.float32)
-        events = counting.sample_events(_EVENTS_PER_CLUSTER * clusters, context.random)
+        events = em.sample_events(_EVENTS_PER_CLUSTER * clusters, context.random)
         centres = _cluster(_unit(rows[events].sum(axis=1)), clusters, context.random)
         affinities = np.einsum("ik,ck->ic", _unit(rows), centres)
-        return shared_out(counting.marginals, np.exp(_SHARPNESS * affinities))
+        return shared_out(em.marginals, np.exp(_SHARPNESS * affinities))
 
 
 def leading_eigenvectors(context: Context, count: int) -> tuple[NDArray[np.float64], Matrix]:
@@ -70,14 +70,14 @@ def leading_eigenvectors(context: Context, count: int) -> tuple[NDArray[np.float
 
     This is subspace iteration with a Chebyshev filter. A start needs no more than a few rounds.
     """
-    counting, sizes = context.engine.counting, list(map(len, context.engine.modes))
-    degrees = counting.marginals
+    em, sizes = context.engine.em, list(map(len, context.engine.modes))
+    degrees = em.marginals
     means = np.repeat(degrees.sum() / len(sizes) / np.array(sizes, np.float32), sizes)[:, None]
     scales: Matrix = (degrees + _REGULARISER * means) ** -0.5
 
     def operator(vectors: Matrix) -> Matrix:
         scaled = scales * vectors
-        return scales * (counting.sum_neighbours(scaled) - degrees * scaled)
+        return scales * (em.sum_neighbours(scaled) - degrees * scaled)
 
     shape = len(degrees), count + _SPARE_VECTORS
     vectors: Matrix = context.random.standard_normal(shape, np.float32) * (degrees > 0)

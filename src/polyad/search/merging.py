@@ -47,7 +47,7 @@ class Merge(Edit):
             merged = _merged(
                 counts, _cheapest_pairs(merge_costs(counts, context, bool(self.exact)), surplus)
             )
-            counts = after_passes(context.engine.counting, merged, [1] * self.passes, 0.5)
+            counts = after_passes(context.engine.em, merged, [1] * self.passes, 0.5)
         return counts
 
 
@@ -69,7 +69,7 @@ class Regroup(Edit):
             return counts
         even = np.arange(counts.shape[1]) % context.rank
         starts = (context.random.permutation(even) for _ in range(self.tries))
-        found = (context.engine.counting.regrouped(counts, start) for start in starts)
+        found = (context.engine.em.regrouped(counts, start) for start in starts)
         groups, _ = min(found, key=lambda each: each[1])
         merged: Matrix = np.einsum(
             "ip,pg->ig", counts, np.eye(context.rank, dtype=np.float32)[groups]
@@ -92,21 +92,21 @@ class Prune(Edit):
         return pruned(model, context)
 
     def _edited(self, counts: Matrix, context: Context) -> Matrix:
-        counting = context.engine.counting
-        worth = totals(counts) * information(counts, counting)
+        em = context.engine.em
+        worth = totals(counts) * information(counts, em)
         kept: Matrix = counts[:, np.argsort(-worth)[: context.rank]]
         sizes = totals(kept)
-        dropped: Matrix = np.maximum(counting.marginals - np.einsum("ir->i", kept)[:, None], 0)
+        dropped: Matrix = np.maximum(em.marginals - np.einsum("ir->i", kept)[:, None], 0)
         return np.asarray(kept + dropped * (sizes / sizes.sum()).astype(np.float32))
 
 
 def merge_costs(counts: Matrix, context: Context, exact: bool) -> NDArray[np.float64]:
     """What each pair's merge adds to the objective if all events keep their shares."""
-    counting, order = context.engine.counting, len(context.engine.modes)
+    em, order = context.engine.em, len(context.engine.modes)
     sizes = np.maximum(totals(counts) / order, 1e-30)
-    halves = counting.mixing_entropies(counts, exact)
+    halves = em.mixing_entropies(counts, exact)
     halves += (order - 1) * sizes[:, None] * np.log1p(sizes / sizes[:, None])
-    return (halves + halves.T) * counting.unit
+    return (halves + halves.T) * em.unit
 
 
 def _cheapest_pairs(costs: NDArray[np.float64], surplus: int) -> list[tuple[int, int]]:

@@ -53,7 +53,7 @@ def _in_subspaces(model: Model, context: Context) -> Model:
     Mixing a dominant one into the others would make them all its copies.
     """
     problem, factors = context.engine.problem, list(model.factors)
-    for axis, vectors in enumerate(context.engine.passes.singular_vectors(model.rank)):
+    for axis, vectors in enumerate(context.engine.gcp.singular_vectors(model.rank)):
         if axis not in problem.fixed:
             sizes = np.maximum(np.linalg.norm(vectors, axis=1), 1e-150)[:, None]
             wanted = np.resize(sizes, model.rank)

@@ -38,7 +38,7 @@ class Grow(_Adding):
 
     def _edited(self, counts: Matrix, context: Context) -> Matrix:
         proportions = noise((len(counts), self.extra or context.rank), context.random)
-        new = shared_out(_NEW_SHARE * context.engine.counting.marginals, proportions)
+        new = shared_out(_NEW_SHARE * context.engine.em.marginals, proportions)
         return np.hstack([(1 - _NEW_SHARE) * counts, new])
 
 
@@ -73,7 +73,7 @@ class Shake(Edit):
 
     def _edited(self, counts: Matrix, context: Context) -> Matrix:
         proportions = noise(counts.shape, context.random) ** 2
-        scattered = shared_out(context.engine.counting.marginals, proportions)
+        scattered = shared_out(context.engine.em.marginals, proportions)
         return (1 - float(self.share)) * counts + float(self.share) * scattered
 
 
@@ -105,8 +105,8 @@ class Pool(Stage):
             # A checkpoint must not take the other stage's state for this one's.
             other = (yield from observed(moves, partial(Move._replace, state=None))).iterate
         if engine.problem.is_counting:
-            both = [counts_of(each, engine.counting) for each in (start, other)]
-            pooled = engine.counting.evaluate(np.hstack(both) / 2)
+            both = [counts_of(each, engine.em) for each in (start, other)]
+            pooled = engine.em.evaluate(np.hstack(both) / 2)
         else:
             pooled = engine.evaluate(joined(start.model(), other.model(), (0.5, 0.5)))
         yield Move("Pool", 1, pooled)

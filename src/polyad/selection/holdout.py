@@ -91,12 +91,12 @@ def _dense_fold(tensor: DenseTensor, held: NDArray[np.bool_], random: np.random.
 
 def _sparse_fold(data: Observations, tensor: SparseTensor, held: NDArray[np.bool_]) -> Fold:
     is_held = held[tuple(tensor.coords.T)]
-    gaps = tuple(data.gaps.reshape(-1, tensor.order).T)
-    held[gaps] = True
+    missing_cells = tuple(data.missing_cells.reshape(-1, tensor.order).T)
+    held[missing_cells] = True
     kept = Observations(
         tensor.with_values(tensor.values * ~is_held), np.argwhere(held).astype(np.int32)
     )
-    held[gaps] = held[tuple(tensor.coords.T)] = False
+    held[missing_cells] = held[tuple(tensor.coords.T)] = False
     cells = np.vstack([tensor.coords[is_held], np.argwhere(held)])
     return Fold(kept, cells, np.append(tensor.values[is_held], np.zeros(np.count_nonzero(held))))
 

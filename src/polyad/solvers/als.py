@@ -62,7 +62,7 @@ class ALS(Stage):
             now = _Progress.restored(last.state(), engine.problem)
         else:
             factors = balanced(start.model(), engine.problem)
-            is_rough = engine.passes.can_be_rough and self.iterations >= _FEWEST_ROUGH
+            is_rough = engine.gcp.can_be_rough and self.iterations >= _FEWEST_ROUGH
             now = _Progress(
                 factors, factors, _FIRST_MOMENTUM * self.momentum, False, False, is_rough
             )
@@ -123,7 +123,7 @@ def _pushed(factor: Doubles, before: Doubles, momentum: float, problem: Problem)
 
 def _sweep(factors: Factors, before: Factors, engine: Engine, rough: bool) -> tuple[Iterate, float]:
     """One pass, in place; and what it gained."""
-    problem, passes = engine.problem, engine.passes
+    problem, passes = engine.problem, engine.gcp
     grams = [factor @ factor.T for factor in factors]
     gain = energy = overlap = 0.0
     added = np.zeros(len(factors[0]))

@@ -9,18 +9,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polyad import checks
-from polyad.backends.protocol import Counting, Engine, Iterate, Matrix
+from polyad.backends.protocol import EMPasses, Engine, Iterate, Matrix
 from polyad.solvers.driver import Run
 from polyad.solvers.stage import Context, Move, Moves, Outcome, Scope, Stage, Stop
 from polyad.tensor import Model
 
 
-def counts_of(iterate: Iterate, counting: Counting) -> Matrix:
+def counts_of(iterate: Iterate, em: EMPasses) -> Matrix:
     if iterate.counts is not None:
         return iterate.counts
     weights, factors = iterate.model()
     shares = weights / weights.sum() if weights.any() else np.full(len(weights), 1 / len(weights))
-    events = counting.marginals.sum(dtype=np.float64) / len(factors)
+    events = em.marginals.sum(dtype=np.float64) / len(factors)
     counts: Matrix = (np.concatenate(factors) * (shares * events)).astype(np.float32)
     return counts
 
@@ -31,10 +31,10 @@ def totals(counts: Matrix) -> NDArray[np.float64]:
     return sums
 
 
-def information(counts: Matrix, counting: Counting) -> NDArray[np.float64]:
+def information(counts: Matrix, em: EMPasses) -> NDArray[np.float64]:
     """How far each component's columns lie from the data's marginals, in nats."""
     sums = np.maximum(totals(counts), 1e-30)
-    logs = np.log(counts / (counting.marginals + 1e-30) + 1e-30)
+    logs = np.log(counts / (em.marginals + 1e-30) + 1e-30)
     mean_logs = np.einsum("ir,ir->r", counts, logs, dtype=np.float64) / sums
     return np.asarray(mean_logs - np.log(sums / sums.sum()))
 
@@ -50,12 +50,10 @@ def noise(shape: tuple[int, ...], random: np.random.Generator) -> Matrix:
     return random.standard_exponential(shape, np.float32) + np.float32(1e-6)
 
 
-def after_passes(
-    counting: Counting, counts: Matrix, powers: Iterable[float], momentum: float
-) -> Matrix:
+def after_passes(em: EMPasses, counts: Matrix, powers: Iterable[float], momentum: float) -> Matrix:
     schedule = np.fromiter(powers, np.float64)
     momenta = np.full(len(schedule), momentum)
-    return next(counting.tempered_passes(counts, schedule, momenta, len(schedule)))
+    return next(em.tempered_passes(counts, schedule, momenta, len(schedule)))
 
 
 class Edit(Stage):
@@ -76,8 +74,8 @@ class Edit(Stage):
     def advance(self, start: Iterate, context: Context) -> Moves:
         engine = context.engine
         if engine.problem.is_counting:
-            counts = self._edited(counts_of(start, engine.counting), context)
-            reached = engine.counting.evaluate(counts)
+            counts = self._edited(counts_of(start, engine.em), context)
+            reached = engine.em.evaluate(counts)
         else:
             reached = engine.evaluate(self._reshaped(start.model(), context))
         yield Move(type(self).__name__, 1, reached)
@@ -107,13 +105,13 @@ class Powers(NamedTuple):
 
 def measure_powers(iterate: Iterate, context: Context) -> Powers:
     """Heat a model until it melts. Below a power of 1 / order, any model does."""
-    counting, order = context.engine.counting, len(context.engine.modes)
-    counts = counts_of(iterate, counting)
-    cold = np.maximum(information(counts, counting), 1e-9)
+    em, order = context.engine.em, len(context.engine.modes)
+    counts = counts_of(iterate, em)
+    cold = np.maximum(information(counts, em), 1e-9)
     warm, gap = 1 - _FIRST_GAP, _FIRST_GAP
     while gap < 1 - 1 / order:
-        counts = after_passes(counting, counts, [1 - gap] * _PASSES_PER_RUNG, momentum=0.7)
-        kept = information(counts, counting) / cold
+        counts = after_passes(em, counts, [1 - gap] * _PASSES_PER_RUNG, momentum=0.7)
+        kept = information(counts, em) / cold
         if kept.min() > _KEPT_WHEN_WARM:
             warm = 1 - gap
         if np.median(kept) < _KEPT_WHEN_HOT:
@@ -203,11 +201,11 @@ class EM(Stage):
 def _passes(
     start: Iterate, context: Context, powers: NDArray[np.float64], momentum: float, every: int
 ) -> Iterator[tuple[int, Iterate]]:
-    counting = context.engine.counting
+    em = context.engine.em
     momenta = np.full(len(powers), float(momentum))
-    passes = counting.tempered_passes(counts_of(start, counting), powers, momenta, every)
+    passes = em.tempered_passes(counts_of(start, em), powers, momenta, every)
     for moves, counts in enumerate(passes, start=1):
-        yield min(moves * every, len(powers)), counting.evaluate(counts)
+        yield min(moves * every, len(powers)), em.evaluate(counts)
 
 
 # The most probable model under a prior that adds events to every row of every component.
@@ -220,20 +218,20 @@ _SETTLED = 2e-6
 
 def with_prior(run: Run, engine: Engine, prior: float) -> Run:
     """EM from a run's model, with a Dirichlet(1 + prior) prior on each column."""
-    counting, sizes = engine.counting, [len(mode) for mode in engine.modes]
-    added = np.float32(prior / counting.unit)
+    em, sizes = engine.em, [len(mode) for mode in engine.modes]
+    added = np.float32(prior / em.unit)
     rows = np.repeat(sizes, sizes).astype(np.float32)[:, None]
 
     def smoothed(counts: Matrix) -> Matrix:
         weights = (totals(counts) / len(sizes)).astype(np.float32)
         return (counts + added) * (weights / (weights + added * rows))
 
-    counts = counts_of(engine.evaluate(run.model), counting)
+    counts = counts_of(engine.evaluate(run.model), em)
     for _ in range(_MOST_PASSES):
-        before, counts = counts, after_passes(counting, smoothed(counts), [1.0], 0).copy()
+        before, counts = counts, after_passes(em, smoothed(counts), [1.0], 0).copy()
         if is_settled := np.abs(counts - before).sum() <= _SETTLED * counts.sum():
             break
-    blocks = np.split(counts.astype(np.float64) * counting.unit, np.cumsum(sizes)[:-1])
+    blocks = np.split(counts.astype(np.float64) * em.unit, np.cumsum(sizes)[:-1])
     factors = [(block + prior) / (block + prior).sum(axis=0) for block in blocks]
     weights = blocks[0].sum(axis=0) * (engine.events / blocks[0].sum())
     model = Model(weights, factors, engine.modes).largest_first()

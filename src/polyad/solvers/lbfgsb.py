@@ -79,7 +79,7 @@ class _Point(NamedTuple):
 class _Descent:
     def __init__(self, engine: Engine, model: Model, memory: int) -> None:
         problem = self._problem = engine.problem
-        self._passes, self._rank = engine.passes, model.rank
+        self._passes, self._rank = engine.gcp, model.rank
         self._start = balanced(
             without_zeros(model, problem, _LEAST_ENTRY) if problem.nonnegative else model, problem
         )

@@ -67,14 +67,14 @@ class Context:
     engine: Engine
     rank: int
     random: np.random.Generator
-    diary: Recorder | None = None
+    recorder: Recorder | None = None
     #: The stage's own last move, with its `state`, if a checkpoint was made in its course.
     resumed: "Move | None" = None
 
     def run(self, stage: "Stage", start: Iterate) -> "Moves":
         """Advance a stage; or replay it, if a checkpoint has been through it."""
-        if self.diary and not stage.is_schedule:
-            return self.diary.run(stage, start, self)
+        if self.recorder and not stage.is_schedule:
+            return self.recorder.run(stage, start, self)
         return stage.advance(start, self)
 
 

@@ -20,12 +20,12 @@ _SAMPLE = 512
 class Observations:
     """A dense tensor holds NaN at its missing cells.
 
-    A sparse one has no entry at them. They are either listed in `gaps`, in order, or they are all
-    the cells without an entry.
+    A sparse one has no entry at them. They are either listed in `missing_cells`, in order, or
+    they are all the cells without an entry.
     """
 
     tensor: SparseTensor | DenseTensor
-    gaps: Cells = field(default_factory=lambda: np.zeros((0, 0), np.int32))
+    missing_cells: Cells = field(default_factory=lambda: np.zeros((0, 0), np.int32))
     only_entries: bool = False
 
     @cached_property
@@ -48,14 +48,14 @@ class Observations:
         """The observed cells that `values` leaves out."""
         if isinstance(self.tensor, DenseTensor) or self.only_entries:
             return 0
-        return self.tensor.cells - self.tensor.nnz - len(self.gaps)
+        return self.tensor.cells - self.tensor.nnz - len(self.missing_cells)
 
     @cached_property
     def count(self) -> int:
         if isinstance(self.tensor, SparseTensor):
             return self.tensor.nnz + self.zeros
-        gaps = np.count_nonzero(np.isnan(self.tensor.values)) if self._has_nan else 0
-        return self.tensor.cells - int(gaps)
+        missing_cells = np.count_nonzero(np.isnan(self.tensor.values)) if self._has_nan else 0
+        return self.tensor.cells - int(missing_cells)
 
     @property
     def missing(self) -> int:
@@ -102,7 +102,7 @@ class Observations:
             return [~_in_slices(is_seen, axis) for axis in range(tensor.order)]
         if self.only_entries:
             return [~self.occupied(axis) for axis in range(tensor.order)]
-        columns = zip(self.gaps.T, tensor.shape, strict=True)
+        columns = zip(self.missing_cells.T, tensor.shape, strict=True)
         return [np.bincount(each, minlength=size) == tensor.cells / size for each, size in columns]
 
     def occupied(self, axis: int) -> NDArray[np.bool_]:

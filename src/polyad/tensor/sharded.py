@@ -9,7 +9,7 @@ from polyad.tensor.mode import Mode
 from polyad.tensor.sparse import Reading, SparseTensor
 
 
-class Summary(NamedTuple):
+class Totals(NamedTuple):
     """What is known of the cells without visiting them."""
 
     nnz: int
@@ -26,13 +26,13 @@ class ShardedTensor(SparseTensor):
 
     _KIND = "ShardedTensor"
     client: Any
-    summary: Summary
+    known: Totals
 
     def __init__(
-        self, client: Any, modes: tuple[Mode, ...], summary: Summary, reading: Reading
+        self, client: Any, modes: tuple[Mode, ...], known: Totals, reading: Reading
     ) -> None:
-        known = {"client": client, "modes": modes, "summary": summary, "reading": reading}
-        vars(self).update(known, shape=tuple(map(len, modes)))
+        held = {"client": client, "modes": modes, "known": known, "reading": reading}
+        vars(self).update(held, shape=tuple(map(len, modes)))
 
     def _elsewhere(self) -> NoReturn:
         raise ValueError("this needs all cells in one process, but the tensor is sharded")
@@ -41,18 +41,18 @@ class ShardedTensor(SparseTensor):
 
     @property
     def nnz(self) -> int:
-        return self.summary.nnz
+        return self.known.nnz
 
     @property
     def total(self) -> float:
-        return float(self.summary.marginals[0].sum())
+        return float(self.known.marginals[0].sum())
 
     @property
     def least(self) -> float:
-        return self.summary.least
+        return self.known.least
 
     def marginal(self, axis: int) -> NDArray[np.float64]:
-        return self.summary.marginals[axis].copy()
+        return self.known.marginals[axis].copy()
 
     def identity(self) -> list[NDArray[Any]]:
-        return [np.array([self.nnz, self.summary.checksum], np.uint64), *self.summary.marginals]
+        return [np.array([self.nnz, self.known.checksum], np.uint64), *self.known.marginals]

@@ -185,8 +185,10 @@ def _reader(data: Observations) -> Callable[[int, int], Doubles]:
         flat = tensor.values.reshape(-1)
         return lambda first, last: flat[first:last]
     lists = [(sort_keys(tensor.coords, tensor.shape), tensor.values)]
-    if len(data.gaps):
-        lists.append((sort_keys(data.gaps, tensor.shape), np.full(len(data.gaps), np.nan)))
+    if len(data.missing_cells):
+        lists.append(
+            (sort_keys(data.missing_cells, tensor.shape), np.full(len(data.missing_cells), np.nan))
+        )
 
     def stretch(first: int, last: int) -> Doubles:
         cells = np.full(last - first, np.nan if data.only_entries else 0.0)
@@ -203,7 +205,7 @@ def _reader(data: Observations) -> Callable[[int, int], Doubles]:
 # Passes over a list of cells.
 
 
-class Bench:
+class SheetBuffers:
     """One start's team, and the buffers that it holds factors in."""
 
     def __init__(self, team: Team, shape: tuple[int, ...]) -> None:
@@ -224,7 +226,7 @@ class Bench:
             mttkrp.fill(self.sheets, axis, factors[axis].ravel(), self.scratch[0])
 
 
-class Listed:
+class CellList:
     """Cells and their data. Methods keep nothing, so starts may share it.
 
     Each lane gets its own stretch of the cells: neighbours would add to the same row, and stall.
@@ -248,47 +250,47 @@ class Listed:
     def ones(self) -> Doubles:
         return (np.arange(len(self.data)) < self._count).astype(np.float64)
 
-    def values(self, bench: Bench, factors: Factors) -> Doubles:
+    def values(self, buffers: SheetBuffers, factors: Factors) -> Doubles:
         """The model's, in the order of the cells as they were given."""
-        dealt = self._values(bench, factors)[: self._count]
+        dealt = self._values(buffers, factors)[: self._count]
         _transpose(dealt, values := np.empty(self._count), self._count // LANES, LANES)
         return values
 
     def sweep(
         self,
-        bench: Bench,
+        buffers: SheetBuffers,
         factors: Factors,
         formula: Formula,
         multipliers: Factors | None,
         axes: range | None = None,
     ) -> tuple[float, Factors]:
         """Sum a formula's terms, and contract its results with `multipliers` in `axes` or all."""
-        values = self._values(bench, factors)
+        values = self._values(buffers, factors)
         total = formula.apply(self.data[: self._count], values[: self._count])
         if multipliers is None:
             return total, []
         values[self._count :] = 0
         if multipliers is not factors:
-            bench.load(multipliers, range(len(factors)))
-        return total, self.contract(bench, values, axes or range(len(factors)))
+            buffers.load(multipliers, range(len(factors)))
+        return total, self.contract(buffers, values, axes or range(len(factors)))
 
-    def contract(self, bench: Bench, weights: Doubles, axes: range) -> Factors:
-        """With the factors that the bench holds."""
-        held, modes = bench.sheets, (axes.start, axes.stop)
+    def contract(self, buffers: SheetBuffers, weights: Doubles, axes: range) -> Factors:
+        """With the factors that the buffers hold."""
+        held, modes = buffers.sheets, (axes.start, axes.stop)
         ends = [held.rank * (end - self._starts[axes.start]) for end in self._starts]
-        results, scratch = np.empty(ends[axes.stop]), bench.scratch
-        bench.team.run(
+        results, scratch = np.empty(ends[axes.stop]), buffers.scratch
+        buffers.team.run(
             lambda seat: mttkrp.contract(
                 seat, self._rows, weights, held, scratch[seat.member], modes, results
             )
         )
         return [results[ends[axis] : ends[axis + 1]].reshape(held.rank, -1) for axis in axes]
 
-    def _values(self, bench: Bench, factors: Factors) -> Doubles:
-        bench.load(factors, range(len(factors)))
+    def _values(self, buffers: SheetBuffers, factors: Factors) -> Doubles:
+        buffers.load(factors, range(len(factors)))
         values, count = aligned_empty(len(self.data), np.float64), padded(len(factors[0])) // CHUNK
-        tables = bench.sheets.tables
-        bench.team.run(lambda seat: mttkrp.values_at(seat, self._rows, tables, count, values))
+        tables = buffers.sheets.tables
+        buffers.team.run(lambda seat: mttkrp.values_at(seat, self._rows, tables, count, values))
         return values
 
 

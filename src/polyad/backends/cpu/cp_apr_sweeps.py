@@ -39,25 +39,27 @@ _LEAST_OBSERVED = 1e-12
 
 
 def evaluate(store: Store, team: Team, model: Packed) -> float:
-    return _over_all_cells(store, team, model) - float(at_gaps(store, team, model).sum())
+    return _over_all_cells(store, team, model) - float(at_missing_cells(store, team, model).sum())
 
 
-def at_gaps(store: Store, team: Team, model: Packed) -> Reals:
+def at_missing_cells(store: Store, team: Team, model: Packed) -> Reals:
     """The model's values at the missing cells."""
-    if not len(store.problem.data.gaps) or not np.isfinite(model.weights).all():
-        return np.zeros(len(store.problem.data.gaps))
-    from polyad.backends.cpu.contractions import Bench
+    if not len(store.problem.data.missing_cells) or not np.isfinite(model.weights).all():
+        return np.zeros(len(store.problem.data.missing_cells))
+    from polyad.backends.cpu.contractions import SheetBuffers
 
     weights, factors = unpack(model, store.problem.modes)
     factors[0] = factors[0] * weights
-    return store.gaps().values(Bench(team, store.shape), [factor.T for factor in factors])
+    return store.missing_cells().values(
+        SheetBuffers(team, store.shape), [factor.T for factor in factors]
+    )
 
 
-def rescale_for_gaps(store: Store, team: Team, model: Packed, objective: float) -> float:
+def rescale_for_missing(store: Store, team: Team, model: Packed, objective: float) -> float:
     """Raise a model that weighs as much as the events, until its observed cells do."""
-    if not len(store.problem.data.gaps) or not math.isfinite(objective):
+    if not len(store.problem.data.missing_cells) or not math.isfinite(objective):
         return objective
-    observed = 1 - float(at_gaps(store, team, model).sum()) / store.events
+    observed = 1 - float(at_missing_cells(store, team, model).sum()) / store.events
     if observed < _LEAST_OBSERVED:
         return math.inf
     model.weights[:] /= observed
@@ -92,7 +94,7 @@ def evaluate_table(
 ) -> Iterate:
     """A table's model at its best total weight."""
     model = from_columns(store, table, rank, width, shares)
-    objective = rescale_for_gaps(store, team, model, _over_all_cells(store, team, model))
+    objective = rescale_for_missing(store, team, model, _over_all_cells(store, team, model))
     return iterate_of(store, model, objective)
 
 
@@ -134,7 +136,7 @@ def sweeps(
                 layout = store.lanes(current.table.dtype, team)
             solver = RowSolver(layout, team, rule, current.rank, store.problem.fixed_bits)
         reached, value, measure, lifts = solver.advance(current, store.nonzeros, store.events)
-        value = rescale_for_gaps(store, team, reached, value)
+        value = rescale_for_missing(store, team, reached, value)
         iterate = iterate_of(store, reached, value, measure, "kappa" if lifts else "")
         if not (has_failed := is_single and iterate.objective == math.inf):
             current, kkt, start = reached, measure, iterate.model

@@ -130,18 +130,18 @@ class StreamPasses:
         return [aligned_empty(size, np.float32) for _ in range(self._team.members)]
 
 
-# The `Counting` passes on the CPU.
+# The `EMPasses` on the CPU.
 
 
 _PASSES_PER_IMPUTATION = 4
 _LEAST_OBSERVED = 1e-4
 
 
-class CpuCounting(StreamPasses):
+class CpuEM(StreamPasses):
     def __init__(self, store: Store, team: Team) -> None:
         super().__init__(store.streams(), team)
         self._store, self._tensor = store, store.completed()
-        self._has_gaps = len(store.problem.data.gaps) > 0
+        self._has_missing = len(store.problem.data.missing_cells) > 0
         self.unit = float(self._tensor.values.mean())
 
     def evaluate(self, counts: Matrix) -> Iterate:
@@ -170,7 +170,7 @@ class CpuCounting(StreamPasses):
             raise ValueError("each power needs a momentum")
         for first in range(0, len(powers), every):
             last = min(first + every, len(powers))
-            step = _PASSES_PER_IMPUTATION if self._has_gaps else every
+            step = _PASSES_PER_IMPUTATION if self._has_missing else every
             for begin in range(first, last, step):
                 run(begin, min(begin + step, last))
             yield as_matrix(tables.counts, counts.shape[1])
@@ -188,11 +188,11 @@ class CpuCounting(StreamPasses):
 
     def _imputed(self, counts: Reals, rank: int) -> Streams:
         """The data with the model's own values in its missing cells, which makes EM exact."""
-        if not self._has_gaps:
+        if not self._has_missing:
             return self._streams
         model = cp_apr_sweeps.from_columns(self._store, counts, rank, width_for(rank), shares=True)
-        values = cp_apr_sweeps.at_gaps(self._store, self._team, model)
+        values = cp_apr_sweeps.at_missing_cells(self._store, self._team, model)
         observed = max(1 - values.sum() / self._store.events, _LEAST_OBSERVED)
         shares = aligned_copy(self._streams.shares)
-        shares[self._store.gap_slots()] = values / (observed * self.unit)
+        shares[self._store.missing_slots()] = values / (observed * self.unit)
         return self._streams._replace(shares=shares)

@@ -10,7 +10,7 @@ import numpy as np
 
 from polyad.backends.cpu import cp_apr_sweeps
 from polyad.backends.cpu.cp_apr_sweeps import sweeps
-from polyad.backends.cpu.em_passes import CpuCounting
+from polyad.backends.cpu.em_passes import CpuEM
 from polyad.backends.cpu.store import Store
 from polyad.backends.protocol import AdamSettings, AdamState, Iterate, State, Sweep
 from polyad.backends.team import Team
@@ -20,7 +20,7 @@ from polyad.kernels.packed import pack
 from polyad.tensor import Model, SparseTensor
 
 if TYPE_CHECKING:
-    from polyad.backends.cpu.gcp_passes import CpuPasses
+    from polyad.backends.cpu.gcp_passes import CpuGCP
 
 # With less to do than this, waking a thread costs more than it saves.
 _NONZEROS_PER_THREAD, _CELLS_PER_THREAD = 4000, 250_000
@@ -58,7 +58,7 @@ class CpuEngine:
             value = cp_apr_sweeps.evaluate(self._store, self._team, pack(model, np.float64))
         else:
             with np.errstate(all="ignore"):
-                value, error = self.passes.objective(model, final)
+                value, error = self.gcp.objective(model, final)
         value, error = (value, error) if math.isfinite(value + error) else (math.inf, 0.0)
         return Iterate(value, model.rank, lambda: model, error=error)
 
@@ -75,17 +75,17 @@ class CpuEngine:
         )
 
     @cached_property
-    def counting(self) -> CpuCounting:
+    def em(self) -> CpuEM:
         if not self.problem.is_counting:
             raise ValueError("only the Poisson loss, with no ridge or fixed factor, counts events")
-        return CpuCounting(self._store, self._team)
+        return CpuEM(self._store, self._team)
 
     @cached_property
-    def passes(self) -> "CpuPasses":
-        from polyad.backends.cpu.gcp_passes import CpuPasses
+    def gcp(self) -> "CpuGCP":
+        from polyad.backends.cpu.gcp_passes import CpuGCP
 
         self._open.enter_context(one_blas_thread())
-        return CpuPasses(self._store, self._team)
+        return CpuGCP(self._store, self._team)
 
     @property
     def surrogate(self) -> tuple["CpuEngine", float]:

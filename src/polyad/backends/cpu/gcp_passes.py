@@ -1,4 +1,4 @@
-"""The `Passes` on the CPU: which cells each one visits, and with which formula."""
+"""The `GCPPasses` on the CPU: which cells each one visits, and with which formula."""
 
 import math
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from polyad import checks
-from polyad.backends.cpu.contractions import Bench, Blocks, Formula, Kind, loss_formula
+from polyad.backends.cpu.contractions import Blocks, Formula, Kind, SheetBuffers, loss_formula
 from polyad.backends.cpu.store import Store
 from polyad.backends.protocol import Factors
 from polyad.backends.team import Team
@@ -44,7 +44,7 @@ def _uncancelled(factors: Factors) -> float:
     return float(np.prod([np.einsum("ri,ri->r", each, each) for each in factors], axis=0).sum())
 
 
-class CpuPasses:
+class CpuGCP:
     def __init__(self, store: Store, team: Team) -> None:
         self._store, self._team, self._problem = store, team, store.problem
         self._data = store.problem.data
@@ -55,7 +55,7 @@ class CpuPasses:
         self.can_be_rough = (
             self._is_dense and is_moderate and self._data.tensor.cells > _ROUGH_CELLS
         )
-        self._bench = Bench(team, store.shape)
+        self._buffers = SheetBuffers(team, store.shape)
         self._scratch = cache(scratch_for)
 
     def objective(self, model: Model, final: bool) -> tuple[float, float]:
@@ -70,7 +70,7 @@ class CpuPasses:
         )
         value, error = estimate(self._store, model, at_zero, final)
         formula = self._formula("value", 1, 0)
-        value += self._store.entries().sweep(self._bench, factors, formula, None)[0]
+        value += self._store.entries().sweep(self._buffers, factors, formula, None)[0]
         return penalty + value, error
 
     def gradient(self, factors: Factors) -> tuple[float, Factors]:
@@ -98,9 +98,9 @@ class CpuPasses:
             return
         entries, stale = self._store.entries(), range(len(factors))
         for axis in axes:
-            self._bench.load(factors, (other for other in stale if other != axis))
-            yield entries.contract(self._bench, entries.data, range(axis, axis + 1))[0]
-            # With missing cells, the bench has held products of pairs meanwhile.
+            self._buffers.load(factors, (other for other in stale if other != axis))
+            yield entries.contract(self._buffers, entries.data, range(axis, axis + 1))[0]
+            # With missing cells, the buffers have held products of pairs meanwhile.
             stale = stale if self._data.missing else range(axis, axis + 1)
 
     def observed_grams(self, factors: Factors, axis: int, gram: Doubles) -> Doubles:
@@ -110,7 +110,7 @@ class CpuPasses:
         checks.fits_in_memory("ALS with missing cells", 16 * len(triangle) * factors[axis].shape[1])
         pieces = self._products(factors)
         sums = np.concatenate([self._summed(products, axis) for products in pieces])
-        return triangle - sums if len(self._data.gaps) else sums
+        return triangle - sums if len(self._data.missing_cells) else sums
 
     def least_squares(
         self, grams: Doubles, added: Doubles, sides: Doubles, factor: Doubles
@@ -148,10 +148,12 @@ class CpuPasses:
         """What the entries and the missing cells add to a tensor of zeros."""
         has_zeros = not self._data.only_entries
         formula = self._formula(kind, 1, -1 if has_zeros else 0)
-        value, sums = self._store.entries().sweep(self._bench, factors, formula, multipliers)
-        if len(self._data.gaps):
+        value, sums = self._store.entries().sweep(self._buffers, factors, formula, multipliers)
+        if len(self._data.missing_cells):
             formula = self._formula(kind, 0, -1)
-            less, slopes = self._store.gaps().sweep(self._bench, factors, formula, multipliers)
+            less, slopes = self._store.missing_cells().sweep(
+                self._buffers, factors, formula, multipliers
+            )
             return value + less, list(map(np.add, sums, slopes))
         return value, sums
 
@@ -161,10 +163,12 @@ class CpuPasses:
             values = self._data.tensor.values
             mask = self._store.once("mask", lambda: 1.0 - np.isnan(values))
             return next(self._blocks.contractions(self._team, mask, products, [axis]))
-        cells = self._store.gaps() if len(self._data.gaps) else self._store.entries()
+        cells = (
+            self._store.missing_cells() if len(self._data.missing_cells) else self._store.entries()
+        )
         ones, axes = self._store.once("ones", cells.ones), range(axis, axis + 1)
-        self._bench.load(products, range(len(products)))
-        return cells.contract(self._bench, ones, axes)[0]
+        self._buffers.load(products, range(len(products)))
+        return cells.contract(self._buffers, ones, axes)[0]
 
     def _products(self, factors: Factors) -> Iterator[Factors]:
         (first, second), shape = _pairs(len(factors[0])), self._store.shape
@@ -248,7 +252,7 @@ def focused(store: Store, model: Model) -> Problem:
     values, counts = values[order], np.cumsum(1 / chances[order]) / len(cells)
     most = min(_MOST_FOCUSED, _FOCUSED_PER_NONZERO * tensor.nnz + _SPARE_FOCUSED)
     least = values[counts > most].max(initial=_LEAST_FOCUSED)
-    taken = np.vstack([tensor.coords, problem.data.gaps.reshape(-1, tensor.order)])
+    taken = np.vstack([tensor.coords, problem.data.missing_cells.reshape(-1, tensor.order)])
     cells = empty_cells_above(model, taken, least * (1 + 1e-9))
     stored = np.append(tensor.values, np.full(len(cells), EXACT_ZERO))
     listed = SparseTensor(np.vstack([tensor.coords, cells]), stored, tensor.shape, tensor.modes)

@@ -17,7 +17,7 @@ from polyad.objective.problem import Problem
 from polyad.tensor import Model, SparseTensor
 
 if TYPE_CHECKING:
-    from polyad.backends.cpu.contractions import Listed
+    from polyad.backends.cpu.contractions import CellList
     from polyad.kernels.gcp.sampling import Source
 
 Layout = TypeVar("Layout")
@@ -35,7 +35,7 @@ class Store:
         self.shape, self.events = tensor.shape, data.total
         self._own: dict[str, Any] = {}
         self._lasting = self._own
-        is_plain = isinstance(tensor, SparseTensor) and not len(data.gaps)
+        is_plain = isinstance(tensor, SparseTensor) and not len(data.missing_cells)
         if is_plain and self.sparse.nnz <= _MOST_NONZEROS_REMEMBERED:
             self._lasting = _LAYOUTS.setdefault(self.sparse, {})
         self._lock = threading.RLock()
@@ -67,17 +67,19 @@ class Store:
     def streams(self) -> streams.Streams:
         return self.once("streams", lambda: streams.lay_out(self.completed()), True)
 
-    def entries(self) -> "Listed":
-        from polyad.backends.cpu.contractions import Listed
+    def entries(self) -> "CellList":
+        from polyad.backends.cpu.contractions import CellList
 
         return self.once(
-            "entries", lambda: Listed(self.sparse.coords, self.sparse.values, self.shape), True
+            "entries", lambda: CellList(self.sparse.coords, self.sparse.values, self.shape), True
         )
 
-    def gaps(self) -> "Listed":
-        from polyad.backends.cpu.contractions import Listed
+    def missing_cells(self) -> "CellList":
+        from polyad.backends.cpu.contractions import CellList
 
-        return self.once("gaps", lambda: Listed(self.problem.data.gaps, 0.0, self.shape))
+        return self.once(
+            "missing_cells", lambda: CellList(self.problem.data.missing_cells, 0.0, self.shape)
+        )
 
     def source(self, stratified: bool) -> "Source":
         from polyad.kernels.gcp.sampling import source_of
@@ -92,19 +94,21 @@ class Store:
 
         def build() -> SparseTensor:
             marked = self._marked()
-            is_gap = marked.values < 0
-            filled = marked.with_values(np.where(is_gap, self.problem.average, marked.values))
+            is_missing = marked.values < 0
+            filled = marked.with_values(np.where(is_missing, self.problem.average, marked.values))
             for _ in range(_IMPUTATIONS):
                 total, values = filled.values.sum(), filled.values.copy()
                 shares = [filled.marginal(axis)[:, None] / total for axis in range(filled.order)]
-                guesses = Model([total], shares).values_at(self.problem.data.gaps)
-                values[is_gap] = np.maximum(guesses, 1e-6 * self.problem.average)
+                guesses = Model([total], shares).values_at(self.problem.data.missing_cells)
+                values[is_missing] = np.maximum(guesses, 1e-6 * self.problem.average)
                 filled = filled.with_values(values)
             return filled
 
-        return self.once("completed", build) if len(self.problem.data.gaps) else self.sparse
+        return (
+            self.once("completed", build) if len(self.problem.data.missing_cells) else self.sparse
+        )
 
-    def gap_slots(self) -> Integers:
+    def missing_slots(self) -> Integers:
         return self.once(
             "slots",
             lambda: streams.slots_of(self.streams(), np.flatnonzero(self._marked().values < 0)),
@@ -112,10 +116,10 @@ class Store:
 
     def _marked(self) -> SparseTensor:
         """The counts, with -1 at the missing cells."""
-        tensor, gaps = self.sparse, self.problem.data.gaps
+        tensor, missing_cells = self.sparse, self.problem.data.missing_cells
 
         def build() -> SparseTensor:
-            values = np.append(tensor.values, np.full(len(gaps), -1.0))
-            return SparseTensor(np.vstack([tensor.coords, gaps]), values, tensor.shape)
+            values = np.append(tensor.values, np.full(len(missing_cells), -1.0))
+            return SparseTensor(np.vstack([tensor.coords, missing_cells]), values, tensor.shape)
 
-        return self.once("marked", build) if len(gaps) else tensor
+        return self.once("marked", build) if len(missing_cells) else tensor

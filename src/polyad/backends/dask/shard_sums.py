@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from polyad.backends.cpu.contractions import Bench, Formula, Listed
+from polyad.backends.cpu.contractions import CellList, Formula, SheetBuffers
 from polyad.backends.cpu.cp_apr_sweeps import RowSolver, summed_logs
 from polyad.backends.cpu.em_passes import StreamPasses
 from polyad.backends.dask.shards import Shard, Shards, spread
@@ -154,17 +154,17 @@ def solve_rows(layout: Lanes, first: int, last: int, common: Turn) -> tuple[Real
     return rows, float(solver.ledger.violations.max()), bool(solver.ledger.lifts.any())
 
 
-def lay_out_list(cells: Shard, common: Shape) -> Listed | None:
-    return Listed(*cells, common) if len(cells.values) else None
+def lay_out_list(cells: Shard, common: Shape) -> CellList | None:
+    return CellList(*cells, common) if len(cells.values) else None
 
 
-def ratios(listed: Listed | None, common: tuple[Factors, int]) -> Any:
+def ratios(listed: CellList | None, common: tuple[Factors, int]) -> Any:
     if listed is None:
         return 0.0
     factors, axis = common
-    bench = Bench(Team(1), tuple(factor.shape[1] for factor in factors))
+    buffers = SheetBuffers(Team(1), tuple(factor.shape[1] for factor in factors))
     quotients = Formula(lambda x, m: (0.0, x / m))
-    return listed.sweep(bench, factors, quotients, factors, range(axis, axis + 1))[1][0].T
+    return listed.sweep(buffers, factors, quotients, factors, range(axis, axis + 1))[1][0].T
 
 
 def lay_out_streams(cells: Shard, common: Shape) -> tuple[streams.Streams, float] | None:

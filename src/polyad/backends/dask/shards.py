@@ -14,7 +14,7 @@ from polyad.executors import broadcast, gathered
 from polyad.kernels.packed import Indices, Integers
 from polyad.tensor import Mode, SparseTensor
 from polyad.tensor.arrays import Doubles
-from polyad.tensor.sharded import ShardedTensor, Summary
+from polyad.tensor.sharded import ShardedTensor, Totals
 from polyad.tensor.sparse import Reading
 
 # Dealing cells into shards, by Dask's worker-to-worker shuffle.
@@ -130,10 +130,8 @@ class Shards(ShardedTensor):
         vars(self).update(
             totals=np.array(totals), lengths=[each[1].astype(np.int64) for each in rows]
         )
-        summary = Summary(
-            sum(counts), min(leasts), [each[0] for each in rows], sum(checksums) % 2**64
-        )
-        super().__init__(client, modes, summary, reading)
+        known = Totals(sum(counts), min(leasts), [each[0] for each in rows], sum(checksums) % 2**64)
+        super().__init__(client, modes, known, reading)
 
     @classmethod
     def dealt(

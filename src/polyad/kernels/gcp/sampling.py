@@ -163,7 +163,7 @@ def source_of(data: Observations, stratified: bool) -> Source:
     tensor = data.tensor
     nothing = np.zeros((0, tensor.order), np.int32)
     coords = nothing if isinstance(tensor, DenseTensor) else tensor.coords
-    barred = [each for each in (coords if stratified else nothing, data.gaps) if len(each)]
+    barred = [each for each in (coords if stratified else nothing, data.missing_cells) if len(each)]
     listed = np.concatenate(barred) if len(barred) > 1 else barred[0] if barred else nothing
     flat = coords.reshape(-1)
     flat.setflags(write=False)

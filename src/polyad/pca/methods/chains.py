@@ -24,7 +24,7 @@ from polyad.pca.spike import p_value
 
 Floats = NDArray[np.float32]
 
-#: Swarms have a multiple of this many chains, which suits the kernel on every processor.
+#: Chains come in multiples of this, which suits the kernel on every processor.
 BATCH = 32
 # Rounded scores are this close to exact ones.
 _RIVAL = 0.995
@@ -34,7 +34,7 @@ _MOST_RIVALS = 4
 _SHORT = 64
 
 
-class Swarm:
+class RoundedTensor:
     """`Observed.pull` in low precision."""
 
     def __init__(self, observed: Observed) -> None:
@@ -105,7 +105,7 @@ class Swarm:
         return best_chain(self.observed, np.column_stack(summits))
 
 
-def check_swarm(shape: tuple[int, ...]) -> None:
+def check_rounded_copy(shape: tuple[int, ...]) -> None:
     """Refuse a shape whose copy could not fit even if the tensor turns out symmetric."""
     repeats = math.factorial(len(shape) - 1) if len(set(shape)) == 1 else 1
     checks.fits_in_memory("a search's copy of the tensor", math.prod(shape) / repeats)
@@ -149,8 +149,8 @@ class Guide:
     vector: Floats
 
 
-def guide_for(swarm: Swarm) -> Guide:
-    observed = swarm.observed
+def guide_for(rounded: RoundedTensor) -> Guide:
+    observed = rounded.observed
     vector = np.zeros(observed.size)
     if not observed.symmetric:
         # A mode longer than all others together follows from them, and needs no guide.
@@ -161,12 +161,12 @@ def guide_for(swarm: Swarm) -> Guide:
     else:
         cubic = _traced(observed, 3)
         vector = unit(_traced(cubic, 1).array)
-        gram = swarm.gram() if cubic is observed else _mode_gram(cubic, 0)
+        gram = rounded.gram() if cubic is observed else _mode_gram(cubic, 0)
         gram = gram * (cubic.squared_norm / (np.trace(gram) or 1.0))
         trace = cubic.contracted([_traced(cubic, 1).array[:, None]] * 3, [0, 1])[..., 0]
         matrices = [(observed.blocks[0], gram + trace)]
     return Guide(
-        swarm.multiplier([(block, _standardised(matrix)) for block, matrix in matrices]),
+        rounded.multiplier([(block, _standardised(matrix)) for block, matrix in matrices]),
         vector.astype(np.float32)[:, None],
     )
 
@@ -249,7 +249,7 @@ class Search(Method):
         checks.real_number("effort", self.effort, "(0, 1e9]")
 
     def check(self, shape: tuple[int, ...]) -> None:
-        check_swarm(shape)
+        check_rounded_copy(shape)
 
     def run(self, task: Task, start: Array | None) -> Array:
         observed = task.observed
@@ -258,45 +258,45 @@ class Search(Method):
         contractions = self.effort * min(max(0.6 * observed.array.size ** (2 / 3), 4e3), 6e4)
         steps = min(max(sorted(observed.shape)[-2] // 3, 15), 100)
         rounds = math.ceil(contractions / (_HOT_CHAINS * steps))
-        swarm = Swarm(task.observed)
+        rounded = RoundedTensor(task.observed)
         chains = task.random_chains(BATCH).astype(np.float32)
         if start is not None:
             chains[:, 0] = start
-        summits = _cool(swarm, chains)
+        summits = _cool(rounded, chains)
         agreeing = alike(observed, summits.chains)[0].sum()
         if agreeing >= _AGREEING and _is_sure(task, summits):
-            return swarm.finish(*summits)
-        guide = guide_for(swarm)
+            return rounded.finish(*summits)
+        guide = guide_for(rounded)
         for round_ in range(rounds):
-            roamed = _roam(task, swarm, guide, steps, _LATER_DEPTH if round_ else _FIRST_DEPTH)
+            roamed = _roam(task, rounded, guide, steps, _LATER_DEPTH if round_ else _FIRST_DEPTH)
             kept = summits.chains[:, distinct_chains(observed, summits.chains)[:_KEPT_SUMMITS]]
-            summits = _cool(swarm, np.hstack([kept, roamed])[:, :BATCH])
+            summits = _cool(rounded, np.hstack([kept, roamed])[:, :BATCH])
             if _is_sure(task, summits):
-                return swarm.finish(*summits)
-        return swarm.finish(*_cool(swarm, summits.chains))
+                return rounded.finish(*summits)
+        return rounded.finish(*_cool(rounded, summits.chains))
 
 
 def _is_sure(task: Task, summits: Summits) -> bool:
     return p_value(task.observed, float(summits.scores[0])) < task.level
 
 
-def _cool(swarm: Swarm, chains: Floats) -> Summits:
+def _cool(rounded: RoundedTensor, chains: Floats) -> Summits:
     """Shifted power steps, each chain on the sign of T that it scores better on."""
     shifts, before = np.full(BATCH, _COLD_SHIFT, np.float32), np.zeros(BATCH, np.float32)
     for _ in range(_COLD_STEPS):
-        pulls = swarm.pull(chains)
-        heights = swarm.scores(chains, pulls) * swarm.scale
+        pulls = rounded.pull(chains)
+        heights = rounded.scores(chains, pulls) * rounded.scale
         pulls *= np.copysign(np.float32(1), heights)
         # A chain that falls has overshot, as happens where the tensor is far from Gaussian.
         shifts += (np.abs(heights) < _FALLEN * before) * (shifts + before) / 2
         before = np.abs(heights)
-        chains = swarm.observed.normalised(pulls + shifts * chains)
-    scores = np.abs(swarm.scores(chains, swarm.pull(chains)))
+        chains = rounded.observed.normalised(pulls + shifts * chains)
+    scores = np.abs(rounded.scores(chains, rounded.pull(chains)))
     order = np.argsort(-scores, kind="stable")
     return Summits(chains[:, order], scores[order])
 
 
-def _roam(task: Task, swarm: Swarm, guide: Guide, steps: int, depth: int) -> Floats:
+def _roam(task: Task, rounded: RoundedTensor, guide: Guide, steps: int, depth: int) -> Floats:
     """New chains after guided power steps, the highest first.
 
     With so small a shift they are slow to rest on a maximum of the noise. They also find the
@@ -313,9 +313,9 @@ def _roam(task: Task, swarm: Swarm, guide: Guide, steps: int, depth: int) -> Flo
     drift, shifts = _VECTOR_FORCE * guide.vector, _HOT_SHIFT * signs
     heights = np.zeros(_HOT_CHAINS, np.float32)
     for step in range(steps):
-        pulls = swarm.pull(chains)
+        pulls = rounded.pull(chains)
         if step >= steps - 3:
-            heights += np.abs(swarm.scores(chains, pulls))
+            heights += np.abs(rounded.scores(chains, pulls))
         pulls += _MATRIX_FORCE * guide.times(chains) + drift + shifts * chains
         chains = observed.normalised(pulls)
     return chains[:, np.argsort(-heights, kind="stable")]
@@ -352,14 +352,14 @@ class SMPI(Method):
         checks.whole_number("steps", self.steps, 0)
 
     def check(self, shape: tuple[int, ...]) -> None:
-        check_swarm(shape)
+        check_rounded_copy(shape)
 
     def run(self, task: Task, start: Array | None) -> Array:
         chains = task.random_chains(-(-self.chains // BATCH) * BATCH).astype(np.float32)
         if start is not None:
             chains[:, 0] = start
-        swarm = Swarm(task.observed)
+        rounded = RoundedTensor(task.observed)
         for _ in range(self.steps):
-            chains = task.observed.normalised(swarm.pull(chains))
-        scores = swarm.scores(chains, swarm.pull(chains))
-        return swarm.finish(chains[:, : self.chains], scores[: self.chains])
+            chains = task.observed.normalised(rounded.pull(chains))
+        scores = rounded.scores(chains, rounded.pull(chains))
+        return rounded.finish(chains[:, : self.chains], scores[: self.chains])
