@@ -35,7 +35,7 @@ class Race:
         return self._fit(method=polyad.LBFGSB(0), init=model).objective
 
     def slack(self, fit):
-        return SAME * fit.problem.scale(fit.objective)
+        return SAME * fit._problem.scale(fit.objective)
 
     def time_to(self, target, stage, whole):
         """Seconds and steps; infinite if `whole`, the stage's full run, never got there."""
@@ -274,7 +274,7 @@ def restarts(options):
         many = polyad.fit(tensor, rank, loss=loss, method=stage, starts=RESTARTS, seed=options.seed)
         seeds = range(100 * options.seed, 100 * options.seed + options.repeats)
         fits = [polyad.fit(tensor, rank, loss=loss, seed=seed) for seed in seeds]
-        gaps = np.array([fit.objective - many.objective for fit in fits]) / many.terms.scale
+        gaps = np.array([fit.objective - many.objective for fit in fits]) / many._summary.scale
         cost = RESTARTS * np.median([fit.seconds for fit in fits]) / many.seconds
         counts = (
             f"{count} of {len(fits)}" for count in ((gaps < SAME).sum(), (gaps < -SAME).sum())

@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from collections import ChainMap
 from collections.abc import Iterator
 from enum import Enum
 from functools import cached_property
@@ -12,6 +13,7 @@ import docstring_parser
 import polyad
 from polyad.selection.rank import RankSelection
 from polyad.solvers.driver import Run, Step
+from polyad.tensor.sparse import AnySparse
 
 PAGE = Path(__file__).with_name("api.md")
 MODULES = polyad, polyad.stages, polyad.losses, polyad.pca
@@ -23,7 +25,8 @@ The names here are the ones that programs can rely on. Bad input raises `ValueEr
 `polyad COMMAND --help` describes each [command](fitting.md#command-line).
 """
 # What the library's own parts ask of one another.
-_INTERNAL = {"of", "of_checked", "identity", "hint_of_ids", "least", "style"}
+_INTERNAL = {"of", "of_checked", "identity", "hint_of_ids", "least", "relabelled", "diverged"}
+_INTERNAL |= {"em", "gcp", "surrogate", "focused", "sweeps", "start_adam"}
 
 
 def page() -> str:
@@ -61,7 +64,9 @@ def _entry(name: str, entry: object) -> Iterator[str]:
 
 def _is_result(entry: object) -> bool:
     """Whether only the library makes one."""
-    return inspect.isclass(entry) and (issubclass(entry, Warning | Enum) or _has_attributes(entry))
+    return inspect.isclass(entry) and (
+        issubclass(entry, Warning | Enum) or entry is polyad.stages.Engine or _has_attributes(entry)
+    )
 
 
 def _has_attributes(entry: object) -> bool:
@@ -70,9 +75,13 @@ def _has_attributes(entry: object) -> bool:
 
 def _members(entry: object) -> Iterator[tuple[str, object]]:
     """A subclass repeats nothing that its base class describes."""
-    for name, value in vars(entry).items() if inspect.isclass(entry) else ():
+    if not inspect.isclass(entry):
+        return
+    hidden = [base for base in entry.__bases__ if base is AnySparse]
+    shown = [base for base in entry.__bases__ if base not in hidden]
+    for name, value in ChainMap(vars(entry), *map(vars, hidden)).items():
         value = getattr(value, "__func__", value)
-        is_inherited = any(hasattr(base, name) for base in entry.__bases__)
+        is_inherited = any(hasattr(base, name) for base in shown)
         is_member = inspect.isfunction(value) or isinstance(value, property | cached_property)
         if is_member and not (name.startswith("_") or name in _INTERNAL or is_inherited):
             yield name, value

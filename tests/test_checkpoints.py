@@ -68,7 +68,7 @@ polyad.fit(tensor, 6, method=polyad.MU(40), seed=0, checkpoint=sys.argv[1], call
 """
     assert subprocess.run([sys.executable, "-c", script, tmp_path]).returncode == -signal.SIGKILL
     whole, sweeps = polyad.fit(small, 6, method=MU(40), seed=0), []
-    advance = polyad.engines.cpu.sweeps.RowSolver.advance
+    advance = polyad.backends.cpu.cp_apr_sweeps.RowSolver.advance
     monkeypatch.setattr(
         "polyad.backends.cpu.cp_apr_sweeps.RowSolver.advance",
         lambda *given: sweeps.append(1) or advance(*given),

@@ -104,7 +104,11 @@ def test_the_readmes_picture_can_be_drawn_again(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["", tmp_path / "flights.png"])
     runpy.run_path(str(ROOT / "examples/flights_picture.py"))
     pyplot.close("all")
-    assert pyplot.imread(sys.argv[1]).shape == pyplot.imread(ROOT / "docs/flights.png").shape
+    drawn, published = (pyplot.imread(path) for path in (sys.argv[1], ROOT / "docs/flights.png"))
+    assert drawn.shape == published.shape
+    # Fonts differ between systems, so only the bars and lines are compared: they are blue.
+    ours, theirs = (each[..., 2] - each[..., 0] > 0.3 for each in (drawn, published))
+    assert (ours & theirs).sum() > 0.85 * (ours | theirs).sum()
 
 
 def test_the_api_reference_is_up_to_date():

@@ -302,7 +302,7 @@ def test_a_damaged_model_file_is_refused_or_unchanged(tmp_path):
     whole = polyad.load(FROZEN)
     for rng in rounds(100):
         if fit := attempt(polyad.load, tmp_path / "m.npz", mutated(FROZEN.read_bytes(), rng)):
-            assert (str(fit), fit.calibrations) == (str(whole), whole.calibrations)
+            assert (str(fit), fit._calibrations) == (str(whole), whole._calibrations)
             assert all(map(same_bits, *([run.model for run in f.runs] for f in (fit, whole))))
 
 

@@ -13,6 +13,7 @@ from polyad import ALS, LBFGSB, MU, PDNR, PQNR, Adam, Cycle, DenseTensor, Model,
 from polyad.backends.cpu.engine import CpuEngine
 from polyad.backends.cpu.store import Store
 from polyad.losses import as_loss
+from polyad.objective.arguments import shared_terms
 from polyad.objective.problem import Problem
 from polyad.stages import EM, Grow, Merge, Pool, Prune, Shake, Spectral, Temper
 from polyad.tensor import Observations
@@ -55,7 +56,7 @@ def in_form(loss, form, shape):
     if form in {"sparse", "gaps", "entries"}:
         gaps = np.argwhere(~seen & (form == "gaps")).astype(np.int32)
         data = Observations(SparseTensor.from_dense(array * seen), gaps, form == "entries")
-    return Problem(data, chosen, chosen.nonnegative), array, seen
+    return Problem.of(data, chosen, shared_terms(chosen.nonnegative, 0)), array, seen
 
 
 @every_loss
@@ -387,7 +388,7 @@ HUGE = SparseTensor([[0, 0, 0]], [1], (10_000,) * 3)
     [
         (
             {"loss": "gaussian", "method": MU()},
-            "MU cannot serve the gaussian.*can: .*LBFGSB, ALS, Grow",
+            "MU cannot serve the gaussian.*can: ALS, Adam, Grow, LBFGSB",
         ),
         ({"method": Cycle([Adam(), ALS()])}, "ALS cannot serve the poisson.*only the gaussian.*MU"),
         ({"loss": "gamma", "method": Cycle(lambda past: [EM()])}, "EM cannot serve the gamma"),
@@ -396,7 +397,7 @@ HUGE = SparseTensor([[0, 0, 0]], [1], (10_000,) * 3)
         ({"fixed": {0: np.eye(2)}, "method": Temper()}, "cannot serve fixed factors.*MU"),
         (
             {"tensor": HUGE, "loss": "bernoulli-logit", "method": LBFGSB()},
-            "zeros.*can: Search, Adam",
+            "zeros.*can: Adam, .*Search",
         ),
         ({"nonnegative": False}, "only for a nonnegative"),
         ({"ridge": -1}, "ridge must lie"),

@@ -1,5 +1,7 @@
 """Rank, trust, plots, files and the command line under other losses."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -49,8 +51,8 @@ def test_a_saved_fit_opens_whole(loss, tmp_path):
     fit.save(tmp_path / "m.npz")
     loaded = polyad.load(tmp_path / "m.npz", array, missing=mask)
     assert oracles.same_bits(loaded.model, fit.model)
-    assert (loaded.terms, loaded.loss, str(loaded)) == (
-        fit.terms,
+    assert (loaded._summary, loaded.loss, str(loaded)) == (
+        fit._summary,
         loss.replace(":4", ":4.0"),
         str(fit),
     )
@@ -101,7 +103,7 @@ def test_a_table_of_measurements_keeps_zeros_and_gaps():
         pd.DataFrame(rows, columns=["who", "what", "level"]), ["who", "what"], value="level"
     )
     np.testing.assert_array_equal(tensor.values, [[-0.5, 0], [np.nan] * 2, [np.nan, 2]])
-    assert polyad.fit(tensor, 1, loss="gaussian", ridge=0.1, seed=0).terms.missing == 3
+    assert polyad.fit(tensor, 1, loss="gaussian", ridge=0.1, seed=0)._summary.missing == 3
 
 
 @pytest.mark.parametrize("text", ["\N{MINUS SIGN}1200.5", "-1,200.5", "-1.200,5", "-1 200,5"])
@@ -135,3 +137,35 @@ def test_the_command_line_mirrors_the_library(run):
     status, _, errors = run("fit x.npy -r 2 --loss gamma --method mu")
     assert (status, "These stages can" in errors) == (2, True)
     assert run("fit x.npy -r 2 --missing mask.npy -o mask.npy")[0] == 2
+
+
+@dataclass(frozen=True)
+class LogNormal(polyad.losses.Gaussian):
+    """It keeps its base's name, and must still not be taken for it."""
+
+    def value(self, x, m):
+        return (m - np.log(x)) ** 2
+
+    def derivative(self, x, m):
+        return 2 * (m - np.log(x))
+
+    def mean(self, m):
+        return np.exp(m)
+
+    def link(self, mean):
+        return np.log(mean)
+
+    @property
+    def zero_power(self):
+        return None
+
+
+def test_predict_uses_the_mean_of_a_users_loss(tmp_path):
+    array = np.exp(np.multiply.outer([1.0, 2, 3], [0.5, 1, 0.2, 0.7]))
+    fit = polyad.fit(array, 1, loss=LogNormal(), seed=0)
+    assert fit.predict([[2, 1]]) == pytest.approx(np.exp(3), rel=1e-4)
+    fit.save(tmp_path / "fit")
+    with pytest.raises(ValueError, match="load with loss="):
+        polyad.load(tmp_path / "fit").predict([[2, 1]])
+    loaded = polyad.load(tmp_path / "fit", loss=LogNormal())
+    assert loaded.predict([[2, 1]]) == fit.predict([[2, 1]])

@@ -30,7 +30,7 @@ def rewrite(path, header=None, **arrays):
 def rewrite_terms(path, **terms):
     with np.load(path) as saved:
         about = json.loads(saved["header"].tobytes())["fit"]
-    rewrite(path, {"fit": about | {"terms": about["terms"] | terms}})
+    rewrite(path, {"fit": about | {"summary": about["summary"] | terms}})
 
 
 def test_everything_comes_back(fit, tmp_path):
@@ -68,7 +68,7 @@ def test_a_file_of_format_version_1_opens_whole():
     assert (fit.reading.options, fit.reading.notes) == ({"count": "n"}, ("Read 3,000 rows",))
     assert (fit.selection.rank, len(fit.selection.trials)) == (2, 5)
     assert fit.selection.trials[1].loss == pytest.approx(2.95856, abs=1e-5)
-    [calibration] = fit.calibrations.values()
+    [calibration] = fit._calibrations.values()
     assert (calibration.free, calibration.volume) == (2, 1610)
     assert calibration.slices[0].knots == [0, 2.874729615842726]
 

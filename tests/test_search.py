@@ -1,8 +1,12 @@
+from itertools import count
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 import polyad
 from polyad import MU, Search
+from polyad.search import ensemble
 from tests import oracles
 
 KINDS = {
@@ -53,11 +57,11 @@ def rugged():
 
 
 def test_a_pooled_run_does_not_count_as_agreeing(rugged, tmp_path):
-    polyad.fit(rugged, 8, seed=0).save(tmp_path / "model.npz")
+    polyad.fit(rugged, 8, starts=3, seed=0).save(tmp_path / "model.npz")
     fit = polyad.load(tmp_path / "model.npz")
     independent = [run for run in fit.runs if not run.pooled]
-    assert len(fit.runs) == fit.independent + 1 == 4
-    assert fit.agreed == sum(run.objective < fit.objective * (1 + 1e-4) for run in independent) < 3
+    assert fit.independent == len(independent) < len(fit.runs)
+    assert fit.agreed == sum(run.objective < fit.objective * (1 + 1e-4) for run in independent)
 
 
 def test_one_start_is_one_search(rugged):
@@ -68,9 +72,11 @@ def test_one_start_is_one_search(rugged):
     assert oracles.same_bits(default.model, explicit.model)
 
 
-def test_a_budget_buys_more_searches(rugged):
+def test_a_budget_buys_more_searches(rugged, monkeypatch):
+    """By a clock that ticks once whenever the search looks at it."""
+    monkeypatch.setattr(ensemble, "time", SimpleNamespace(perf_counter=count().__next__))
     plain = polyad.fit(rugged, 8, seed=0)
-    longer = polyad.fit(rugged, 8, seed=0, budget=8 * plain.seconds)
+    longer = polyad.fit(rugged, 8, seed=0, budget=5)
     assert longer.independent > plain.independent
     assert len({run.start for run in longer.runs}) == len(longer.runs)
     assert longer.converged

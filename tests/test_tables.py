@@ -61,7 +61,7 @@ def read(tmp_path):
 def test_spellings_of_one_table(read, text, monkeypatch):
     assert labelled_cells(read(text)) == CELLS
     if '"' in text or "\r" in text:
-        for limit in "tables.direct.LARGEST_CSV", "arrow.MOST_BYTES":
+        for limit in "tables.python_reader.LARGEST_CSV", "arrow.MOST_BYTES":
             monkeypatch.setattr(f"polyad.io.{limit}", -1)
             assert labelled_cells(read(text)) == CELLS
 

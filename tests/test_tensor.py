@@ -2,6 +2,7 @@ import pickle
 from collections import Counter
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import polyad
@@ -124,3 +125,40 @@ def test_marginals_of_many_cells_and_of_none():
     tensor = SparseTensor.from_dense(dense)
     assert np.array_equal(tensor.marginal(1), dense.sum(axis=(0, 2)))
     assert SparseTensor([], [], (2, 3)).marginal(1).tolist() == [0, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("name", "labels", "kind", "unit", "values"),
+    [
+        ("wavelength", range(400, 403), "numbers", "", [400, 401, 402]),
+        ("dose", [0.1, 1, 10], "numbers", "", [0.1, 1, 10]),
+        ("age:0/18", ["[-inf, 0)", "[0, 18)"], "numbers", "0/18", [-np.inf, 0]),
+        ("grade", ["low", "high"], "labels", "", [0, 1]),
+        ("t:day_of_week", ["Mon", "Tue"], "cyclic", "day_of_week", [0, 1]),
+        ("t:week", ["2024-01-01"], "dates", "week", ["2024-01-01"]),
+        ("t", ["2024-01-01", "2024-01-02", "2024-01-05"], "dates", "day", None),
+        ("t", ["2024-01-01", "2024-02-01"], "dates", "month", None),
+        ("t", ["2024-01-01 05:00:00", "2024-01-01 06:00:00"], "dates", "hour", None),
+        ("t", ["2024-01-01T05:03", "2024-01-01T05:20"], "dates", "", None),
+        ("t:day", ["red", "blue"], "labels", "", [0, 1]),
+    ],
+)
+def test_an_ordered_modes_kind_follows_from_its_labels(name, labels, kind, unit, values):
+    mode = Mode(name, labels, ordered=True)
+    assert (mode.kind, mode.unit, mode.is_timeline) == (kind, unit, kind == "dates")
+    expected = np.array(values or labels, "datetime64") if kind == "dates" else values
+    np.testing.assert_array_equal(mode.values, expected)
+    assert Mode(name, labels).kind == "labels"
+
+
+def test_a_modes_meaning_outlasts_its_name():
+    table = pd.DataFrame({"a": [1, 2], "t": ["2024-03-01T03:00Z", "2024-03-02T03:00Z"]})
+    tensor = polyad.read(table, ["a", "t:day"], timezone="America/New_York")
+    mode = polyad.read(tensor, ["who", "when"]).modes[1]
+    assert (mode.kind, mode.unit, mode.zone) == ("dates", "day", "America/New_York")
+    assert mode.values[0] == np.datetime64("2024-02-29")
+    assert Mode("trial day", range(9), kind="dates").is_timeline
+    with pytest.raises(ValueError, match="needs ISO dates"):
+        Mode("t", ["soon"], kind="dates", unit="day")
+    with pytest.raises(ValueError, match="not numbers"):
+        Mode("dose", ["some"], kind="numbers")

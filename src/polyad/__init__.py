@@ -3,11 +3,12 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from polyad import losses, stages
 from polyad.fitting import DivergenceWarning, EmptyComponentWarning, fit
 from polyad.io.reading import read, read_model
 from polyad.io.writing import write
 from polyad.result import Fit, load
-from polyad.search.evolution import Search
+from polyad.search.ensemble import Search
 from polyad.selection.rank import select_rank
 from polyad.solvers.adam import Adam
 from polyad.solvers.als import ALS

@@ -11,6 +11,7 @@ from typing import Any, Literal
 from polyad import checks
 from polyad.io.files import PathLike
 from polyad.objective.arguments import checked_init, fixed_factors, problem_of
+from polyad.objective.problem import Scope
 from polyad.report.progress_bar import progress_bar
 from polyad.result import Fit
 from polyad.runtime.placement import Placement
@@ -130,8 +131,8 @@ def fit(
         raise ValueError("init, fixed and time_limit need a given rank, not 'auto'")
     init = None if init is None else checked_init(init, problem, rank)
     if fixed is not None:
-        problem = replace(problem, fixed=fixed_factors(fixed, init, problem, rank))
-    if prior and not problem.is_counting:
+        problem = problem.with_terms(fixed_factors(fixed, init, problem, rank))
+    if prior and not Scope.EM.serves(problem):
         raise ValueError("prior needs the poisson loss, with no ridge or fixed factor")
     if method:
         method.check(problem)
@@ -168,12 +169,13 @@ def fit(
         seconds=time.perf_counter() - began,
         interrupted=control.interrupted.is_set(),
         unit=unit,
-        terms=Summary.of(problem, runs[0]),
+        _summary=Summary.of(problem, runs[0]),
+        _loss=problem.loss,
         prior=prior,
         reading=getattr(tensor, "reading", Reading()),
         selection=selection,
-        problem=problem,
-        placement=placement,
+        _problem=problem,
+        _placement=placement,
     )
     _warn(result)
     return result
@@ -183,5 +185,5 @@ def _warn(result: Fit) -> None:
     if empty := result.empty_components:
         message = f"components left with no weight: {', '.join(map(str, empty))}; try a lower rank"
         warnings.warn(message, EmptyComponentWarning, stacklevel=3)
-    if remark := result.terms.divergence:
+    if remark := result._summary.divergence:
         warnings.warn(remark, DivergenceWarning, stacklevel=3)

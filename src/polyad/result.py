@@ -16,9 +16,10 @@ from polyad.io.files import PathLike, check_writable, replacing
 from polyad.io.model_file import read_runs, write_runs
 from polyad.io.npz import MALFORMED, check_types
 from polyad.io.reading import read_like
-from polyad.losses import NAMED
+from polyad.losses import Loss, Poisson, as_loss
 from polyad.objective.arguments import problem_of
 from polyad.objective.problem import Problem
+from polyad.objective.terms import Fixed
 from polyad.report.text import Style, amount, component_lines, printable
 from polyad.runtime.placement import HERE, Placement
 from polyad.scoring.surprise import CLASS_EDGES, Calibration
@@ -31,15 +32,14 @@ from polyad.tensor import DenseTensor, Model, SparseTensor
 from polyad.tensor.foreign import foreign_tensor
 from polyad.tensor.mode import axis_of
 from polyad.tensor.model import smoothed
-from polyad.tensor.sharded import ShardedTensor
-from polyad.tensor.sparse import Reading
+from polyad.tensor.sparse import AnySparse, Reading, is_sharded
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
     from pandas import DataFrame
 
-    from polyad.backends.dask.shards import Shards
+    from polyad.backends.dask.shards import ShardedTensor
 
 
 _SHARDED_TOP = 10_000
@@ -76,13 +76,14 @@ class Fit:
     seconds: float
     interrupted: bool
     unit: str
-    terms: Summary
+    _summary: Summary
+    _loss: Loss | None  # unless it is a user's own, and the fit was loaded without it
     prior: float = 0.0
     reading: Reading = field(default_factory=Reading)
     selection: RankSelection | None = None
-    problem: Problem | None = None
-    placement: Placement = HERE
-    calibrations: dict[int | None, Calibration] = field(default_factory=dict)
+    _problem: Problem | None = None
+    _placement: Placement = HERE
+    _calibrations: dict[int | None, Calibration] = field(default_factory=dict)
 
     @property
     def model(self) -> Model:
@@ -106,17 +107,17 @@ class Fit:
     @property
     def loss(self) -> str:
         """The loss's name, with its parameter if it has one."""
-        return self.terms.loss
+        return self._summary.loss
 
     @property
     def least_squares_fit(self) -> float | None:
         """For the Gaussian loss: 1 less the residual's norm over the data's."""
-        return self.terms.least_squares_fit
+        return self._summary.least_squares_fit
 
     @property
-    def tensor(self) -> SparseTensor | DenseTensor | None:
+    def tensor(self) -> AnySparse | DenseTensor | None:
         """The data, unless the fit was loaded without it."""
-        return self.problem.data.tensor if self.problem else None
+        return self._problem.data.source if self._problem else None
 
     @property
     def converged(self) -> bool:
@@ -141,27 +142,30 @@ class Fit:
     @property
     def agreed(self) -> int:
         """How many of the independent runs ended within a relative 1e-4 of the best objective."""
-        return agreeing(self.runs, scale=self.terms.scale)
+        return agreeing(self.runs, scale=self._summary.scale)
 
     @property
     def empty_components(self) -> tuple[int, ...]:
         """The components left with no weight: the data did not need them."""
-        return self.terms.empty
+        return self._summary.empty
 
     @property
     def diverging_components(self) -> tuple[int, ...]:
         """The components that cancel one another, or run far beyond the data."""
-        return self.terms.diverging
+        return self._summary.diverging
 
     def predict(self, coords: ArrayLike) -> NDArray[np.float64]:
         """The expected data at cells given as rows of indices, missing or not.
 
         Poisson counts are smoothed, so that none is zero.
         """
-        if self.loss == "poisson":
+        if type(self._loss) is Poisson:
             return self._smoothed.values_at(coords)
+        if self._loss is None and self._summary.has_own_mean:
+            raise ValueError("predict needs the loss's mean, which no file holds: load with loss=")
+        values = self.model.values_at(coords)
         with np.errstate(over="ignore"):
-            return np.asarray(self.terms.mean(self.model.values_at(coords)))
+            return np.asarray(self._loss.mean(values)) if self._loss else values
 
     def fold_in(self, new: Any, mode: int | str | None = None) -> Model:
         """A model of new slices of one mode, by default the dates, with all other modes fixed.
@@ -215,10 +219,10 @@ class Fit:
         if axis is not None:
             model = self.model if self.model.modes[axis].is_timeline else self._smoothed
             table = score_slices(model, tensor, axis, calibration, fdr)
-        elif isinstance(tensor, ShardedTensor):
+        elif is_sharded(tensor):
             from polyad.scoring.calibration import score_cells as score_shards
 
-            shards = cast("Shards", tensor)
+            shards = cast("ShardedTensor", tensor)
             return score_shards(self._smoothed, shards, calibration, fdr, top or _SHARDED_TOP)
         else:
             table = score_cells(self._smoothed, tensor, calibration, fdr)
@@ -251,33 +255,33 @@ class Fit:
         """A row for each component, mode and label, with its entry of the factor."""
         from polyad.report.text import factor_frame
 
-        return factor_frame(self.model, self.style)
+        return factor_frame(self.model, self._style)
 
     def plot(self, components: Sequence[int] | None = None, top: int = 6) -> "Figure":
         """A row for each component: ordered modes as lines, and the others' `top` labels."""
         from polyad.report.plots import plot_components
 
         return plot_components(
-            self.model, components, checks.whole_number("top", top, 1), self.style
+            self.model, components, checks.whole_number("top", top, 1), self._style
         )
 
     def plot_convergence(self, ax: "Axes | None" = None) -> "Axes":
         """Each run's best objective so far, against time."""
         from polyad.report.plots import plot_convergence
 
-        return plot_convergence(self.runs, self.terms.scale, ax)
+        return plot_convergence(self.runs, self._summary.scale, ax)
 
     def plot_runs(self, ax: "Axes | None" = None) -> "Axes":
         """Each run's objective against its match with the best."""
         from polyad.report.plots import plot_runs
 
-        return plot_runs(self.runs, self.terms.scale, ax)
+        return plot_runs(self.runs, self._summary.scale, ax)
 
     def report(self, path: PathLike, title: str = "polyad report") -> None:
         """Write one self-contained HTML page: components, trust, unusual slices and the search."""
 
         check_writable(path)
-        page = report_page(self, self._completed if self.terms.is_poisson else None, title)
+        page = report_page(self, self._completed if self._summary.scores_counts else None, title)
         with replacing(path) as stream:
             stream.write(page.encode(errors="backslashreplace"))
 
@@ -289,22 +293,22 @@ class Fit:
         self._write(path)
         # Calibrating takes a moment, in which an interruption must not cost the fit.
         free = self._free_axis(None)
-        is_due = self.terms.is_poisson and free not in self.calibrations
-        if is_due and self.problem and not self.interrupted:
+        is_due = self._summary.scores_counts and free not in self._calibrations
+        if is_due and self._problem and not self.interrupted:
             self._calibration(free)
             self._write(path)
 
     def _write(self, path: PathLike) -> None:
         about = {name: getattr(self, name) for name in _PLAIN_FIELDS}
-        about["terms"] = asdict(self.terms)
+        about["summary"] = asdict(self._summary)
         about["reading"] = astuple(self.reading)
         about["selection"] = self.selection and astuple(self.selection)
-        about["calibrations"] = list(self.calibrations.values())
+        about["calibrations"] = list(self._calibrations.values())
         write_runs(path, self.runs, about)
 
     @cached_property
     def _smoothed(self) -> Model:
-        return self.model if self.prior else smoothed(self.model, self.terms.event)
+        return self.model if self.prior else smoothed(self.model, self._summary.event)
 
     @cached_property
     def _trust(self) -> "DataFrame":
@@ -312,36 +316,38 @@ class Fit:
 
         return component_trust(
             self.runs,
-            self._problem,
+            self._fitted,
             self.diverging_components,
             self.seed,
-            self.placement.for_later(),
+            self._placement.for_later(),
         )
 
     @property
-    def _problem(self) -> Problem:
-        if self.problem is None:
+    def _fitted(self) -> Problem:
+        if self._problem is None:
             raise ValueError("this needs the fitted data, which no file holds: use load(path, X)")
-        return self.problem
+        return self._problem
 
     @property
     def _counts(self) -> SparseTensor:
-        return foreign_tensor(self._problem.data.tensor)
+        return foreign_tensor(self._fitted.data.source)
 
     @property
     def _completed(self) -> SparseTensor:
         from polyad.scoring.calibration import completed
 
-        return completed(self._counts, self._problem.data.missing_cells, self.model, self.seed)
+        if is_sharded(source := self._fitted.data.source):
+            return cast(SparseTensor, source)
+        return completed(self._counts, self._fitted.data.missing_cells, self.model, self.seed)
 
     def _need_poisson(self, what: str) -> None:
-        if not self.terms.is_poisson:
+        if not self._summary.scores_counts:
             raise ValueError(f"{what} needs a Poisson fit in which zeros were observed")
 
     @property
-    def style(self) -> Style:
+    def _style(self) -> Style:
         """How the components are shown."""
-        return Style(self.unit if self.loss == "poisson" else None, not self.terms.nonnegative)
+        return Style(self.unit if self.loss == "poisson" else None, not self._summary.nonnegative)
 
     def _free_axis(self, mode: int | str | None) -> int | None:
         if mode is not None:
@@ -351,15 +357,15 @@ class Fit:
     def _calibration(self, free: int | None) -> Calibration:
         from polyad.scoring.calibration import calibrate
 
-        if free not in self.calibrations:
-            self.calibrations[free] = calibrate(
-                self.model, self._completed, free, self.seed, self.placement.for_later()
+        if free not in self._calibrations:
+            self._calibrations[free] = calibrate(
+                self.model, self._completed, free, self.seed, self._placement.for_later()
             )
-        return self.calibrations[free]
+        return self._calibrations[free]
 
     def _read(self, new: Any) -> SparseTensor:
         names = [mode.name for mode in self.model.modes]
-        tensor = read_like(new, names, self.reading)
+        tensor: SparseTensor = read_like(new, names, self.reading)
         if tensor.least < 0:
             raise ValueError(f"the new data has a negative count, {tensor.least:g}")
         return tensor
@@ -387,14 +393,14 @@ class Fit:
 
 def description(fit: "Fit", top: int) -> str:
     return "\n".join(
-        [*summary(fit), "", *component_lines(fit.model, fit.style, top, fit.empty_components)]
+        [*summary(fit), "", *component_lines(fit.model, fit._style, top, fit.empty_components)]
     )
 
 
 def summary(fit: "Fit") -> list[str]:
     """What was fitted to what, and how that ended."""
     verdicts = [fit.selection.verdict] if fit.selection else []
-    lines = [_heading(fit), *fit.reading.notes, *fit.terms.remarks(), *verdicts]
+    lines = [_heading(fit), *fit.reading.notes, *fit._summary.remarks(), *verdicts]
     state = "converged" if fit.converged else f"not converged ({fit.stop})"
     ending = f"Objective {_objective(fit)}, {state}; {_agreement(fit)}; seed {fit.seed}"
     return [*map(printable, lines), ending]
@@ -432,7 +438,7 @@ _ROWS = 6
 def _overview(fit: "Fit") -> dict[str, Any]:
     from polyad.report.page import components
 
-    return {"summary": summary(fit), "components": components(fit.model, fit.style)}
+    return {"summary": summary(fit), "components": components(fit.model, fit._style)}
 
 
 def notebook_view(fit: "Fit") -> str:
@@ -475,7 +481,7 @@ def load(path: PathLike, tensor: Any = None, *, missing: Any = None, loss: Any =
     """Open a saved fit.
 
     `trust`, `links`, `slice_fit` and `report` need the fitted `tensor` too; and its `missing`
-    cells and a custom `loss`, if it had them.
+    cells and a custom `loss`, if it had them. `predict` needs a custom `loss` that has a `mean`.
     """
     runs, about = read_runs(path)
     try:
@@ -484,36 +490,41 @@ def load(path: PathLike, tensor: Any = None, *, missing: Any = None, loss: Any =
             trials = tuple(map(Trial._make, chosen[1]))
             about["selection"] = RankSelection(chosen[0], trials, *chosen[2:])
         calibrations = map(Calibration.from_json, about.pop("calibrations"))
-        about["terms"] = Summary(**about["terms"])
+        summary = Summary(**about.pop("summary"))
         fit = Fit(
             tuple(runs),
             **about,
             reading=Reading(options, tuple(notes)),
-            calibrations={each.free: each for each in calibrations},
-            problem=None,
+            _summary=summary,
+            _loss=None if summary.is_own_loss else as_loss(summary.loss),
+            _calibrations={each.free: each for each in calibrations},
         )
         _check(fit)
     except (ValueError, *MALFORMED) as error:
         raise ValueError(f"cannot load {path}: it is damaged ({error})") from None
-    return fit if tensor is None else replace(fit, problem=_problem(fit, tensor, missing, loss))
+    if loss is not None:
+        if not summary.is_own_loss:
+            raise ValueError(f"loss is only for a custom one; this fit's is {summary.loss}")
+        fit = replace(fit, _loss=as_loss(loss))
+    return fit if tensor is None else replace(fit, _problem=_problem(fit, tensor, missing))
 
 
 def _check(fit: Fit) -> None:
     """Whatever later code indexes with, or computes on, must suit the model."""
-    check_types(fit, skip={"runs", "problem", "placement"})
-    terms, (weights, factors) = fit.terms, fit.model
-    axes = [*terms.fixed, *(free for free in fit.calibrations if free is not None)]
+    check_types(fit, skip={"runs", "_loss", "_problem", "_placement"})
+    facts, (weights, factors) = fit._summary, fit.model
+    axes = [*facts.fixed, *(free for free in fit._calibrations if free is not None)]
     if not set(axes) <= set(range(len(factors))):
         raise ValueError("it names a mode that the model lacks")
-    if not {*terms.empty, *terms.diverging} <= set(range(len(weights))):
+    if not {*facts.empty, *facts.diverging} <= set(range(len(weights))):
         raise ValueError("it names a component that the model lacks")
-    if not 0 <= terms.event <= 1 or not all(0 <= x < math.inf for x in (fit.prior, terms.ridge)):
+    if not 0 <= facts.event <= 1 or not all(0 <= x < math.inf for x in (fit.prior, facts.ridge)):
         raise ValueError("its prior, ridge or size of an event is out of range")
-    if terms.is_poisson and min(each.min() for each in (weights, *factors)) < 0:
+    if facts.scores_counts and min(each.min() for each in (weights, *factors)) < 0:
         raise ValueError("its Poisson model has a negative entry")
     if fit.selection and fit.selection.rank not in (each.rank for each in fit.selection.trials):
         raise ValueError("its chosen rank was not tried")
-    for _, volume, cells, slices in fit.calibrations.values():
+    for _, volume, cells, slices in fit._calibrations.values():
         tails = [*chain.from_iterable(cells), *slices]
         numbers = [volume, *chain.from_iterable([*x, *y, slope] for x, y, slope in tails)]
         is_paired = all(len(knots) == len(shares) > 0 for knots, shares, _ in tails)
@@ -522,22 +533,18 @@ def _check(fit: Fit) -> None:
             raise ValueError("its calibration does not suit the model")
 
 
-def _problem(fit: Fit, tensor: Any, missing: Any, loss: Any) -> Problem:
-    terms = fit.terms
-    if terms.loss.partition(":")[0] in NAMED:
-        if loss is not None:
-            raise ValueError(f"loss is only for a custom one; this fit's is {terms.loss}")
-        loss = terms.loss
-    elif loss is None:
+def _problem(fit: Fit, tensor: Any, missing: Any) -> Problem:
+    facts = fit._summary
+    if fit._loss is None:
         raise ValueError("no file holds a custom loss: give it again, as loss=")
-    problem = problem_of(tensor, loss, missing, terms.nonnegative, terms.ridge)
-    if problem.modes != fit.model.modes:
+    problem = problem_of(tensor, fit._loss, missing, facts.nonnegative, facts.ridge)
+    if [(m.name, m.labels) for m in problem.modes] != [(m.name, m.labels) for m in fit.model.modes]:
         raise ValueError("the tensor's modes and labels are not those of the fit")
-    if problem.data.missing != terms.missing:
+    if problem.data.missing != facts.missing:
         raise ValueError(
-            f"the saved fit had {terms.missing:,} missing cells, not {problem.data.missing:,}: "
+            f"the saved fit had {facts.missing:,} missing cells, not {problem.data.missing:,}: "
             "give the same missing="
         )
     factors = fit.model.factors
-    fixed = {axis: factors[axis] / np.linalg.norm(factors[axis], axis=0) for axis in terms.fixed}
-    return replace(problem, fixed=fixed)
+    fixed = {axis: factors[axis] / np.linalg.norm(factors[axis], axis=0) for axis in facts.fixed}
+    return problem.with_terms({axis: Fixed(factor) for axis, factor in fixed.items()})

@@ -1,8 +1,10 @@
 """Every stage and strategy, and what it takes to write another. See docs/fitting.md."""
 
-from polyad.search.embedding import Spectral
-from polyad.search.evolution import Search
+from polyad.backends.protocol import Engine, Iterate
+from polyad.objective.problem import Scope
+from polyad.search.ensemble import Search
 from polyad.search.merging import Merge, Prune, Regroup
+from polyad.search.spectral_start import Spectral
 from polyad.search.structure import Grow, Pool, Shake, Split
 from polyad.solvers.adam import Adam
 from polyad.solvers.als import ALS
@@ -23,13 +25,16 @@ __all__ = [
     "Adaptive",
     "Context",
     "Cycle",
+    "Engine",
     "Grow",
+    "Iterate",
     "Merge",
     "Move",
     "Outcome",
     "Pool",
     "Prune",
     "Regroup",
+    "Scope",
     "Search",
     "Shake",
     "Spectral",

@@ -6,12 +6,11 @@ from typing import Self
 
 import numpy as np
 
-from polyad.losses import NAMED, as_loss
-from polyad.losses.loss import Values
+from polyad.losses import NAMED, Gaussian, Loss, as_loss
 from polyad.objective.degeneracy import diverging
-from polyad.objective.problem import Problem
+from polyad.objective.problem import Problem, Scope
 from polyad.solvers.driver import Run
-from polyad.tensor import SparseTensor
+from polyad.tensor.sparse import AnySparse
 
 # Relative to the smallest count; or, for other losses, to the largest weight.
 _EMPTY_COUNT, _EMPTY_SHARE = 1e-3, 1e-7
@@ -25,17 +24,20 @@ class Summary:
     fixed: tuple[int, ...]
     missing: int  # cells
     unseen: int  # slices with no observed cell
-    is_poisson: bool  # and so able to score new counts
+    scores_counts: bool  # whether it is a Poisson fit that can judge new counts
     event: float  # the size of one event, for smoothing
     empty: tuple[int, ...]  # components that explain nothing
     scale: float  # of differences in the objective; 0 where they are nats
     least_squares_fit: float | None
     diverging: tuple[int, ...]
+    is_own_loss: bool  # a user's, which no file can hold
+    has_own_mean: bool  # and whose mean is not the model's value
 
     def __post_init__(self) -> None:
         for name in "fixed", "empty", "diverging":  # JSON has only lists.
             object.__setattr__(self, name, tuple(getattr(self, name)))
-        self.mean(0.0)
+        if not self.is_own_loss:
+            as_loss(self.loss)
 
     @classmethod
     def of(cls, problem: Problem, best: Run) -> Self:
@@ -45,15 +47,16 @@ class Summary:
             is_empty &= model.peaks <= _EMPTY_SHARE * model.peaks.max()
         if problem.loss.name == "poisson":
             least = (
-                data.tensor.least
-                if isinstance(data.tensor, SparseTensor)
+                data.source.least
+                if isinstance(data.source, AnySparse)
                 else float(np.nanmin(data.values))
             )
             is_empty = model.weights < _EMPTY_COUNT * least
-        closeness = None
-        if problem.is_least_squares:
+        closeness, scores_counts = None, Scope.CP_APR.serves(problem)
+        if type(problem.loss) is Gaussian:
             residual = max(0.0, best.objective - problem.penalty(model))
             closeness = 1 - (residual / data.squares) ** 0.5
+        is_own_loss = type(problem.loss) not in NAMED.values()
         return cls(
             loss=str(problem.loss),
             nonnegative=problem.nonnegative,
@@ -61,18 +64,15 @@ class Summary:
             fixed=tuple(problem.fixed),
             missing=data.missing,
             unseen=sum(int(data.unseen[axis].sum()) for axis in problem.free),
-            is_poisson=problem.is_poisson,
+            scores_counts=scores_counts,
             event=min(least, 1.0),
             empty=tuple(np.flatnonzero(is_empty).tolist()),
-            scale=0.0 if problem.is_poisson else problem.scale(best.objective),
+            scale=0.0 if scores_counts else problem.scale(best.objective),
             least_squares_fit=closeness,
             diverging=diverging(model, problem, best.converged),
+            is_own_loss=is_own_loss,
+            has_own_mean=is_own_loss and type(problem.loss).mean is not Loss.mean,
         )
-
-    def mean(self, values: Values) -> Values:
-        """A custom loss is not saved, and its model is its mean."""
-        is_named = self.loss.partition(":")[0] in NAMED
-        return as_loss(self.loss).mean(values) if is_named else values
 
     @property
     def divergence(self) -> str:
@@ -86,16 +86,17 @@ class Summary:
         return f"components that diverge: {', '.join(map(str, self.diverging))}; try {cure}"
 
     def remarks(self) -> Iterator[str]:
-        facts = [
-            f"{self.missing:,} cells are missing" * (self.missing > 0),
-            f"{self.unseen:,} slices have no observed cell, and are only guessed"
-            * (self.unseen > 0),
-            f"ridge {self.ridge:g}" * (self.ridge > 0),
-            f"{len(self.fixed)} fixed factor(s)" * bool(self.fixed),
-            ""
-            if self.least_squares_fit is None
-            else f"least-squares fit {self.least_squares_fit:.6f}",
-        ]
-        for line in "; ".join(filter(None, facts)), self.divergence:
+        facts = []
+        if self.missing:
+            facts.append(f"{self.missing:,} cells are missing")
+        if self.unseen:
+            facts.append(f"{self.unseen:,} slices have no observed cell, and are only guessed")
+        if self.ridge:
+            facts.append(f"ridge {self.ridge:g}")
+        if self.fixed:
+            facts.append(f"{len(self.fixed)} fixed factor(s)")
+        if self.least_squares_fit is not None:
+            facts.append(f"least-squares fit {self.least_squares_fit:.6f}")
+        for line in "; ".join(facts), self.divergence:
             if line:
                 yield line[0].upper() + line[1:]

@@ -77,12 +77,12 @@ ENDLESS = [
     "TRACE.trace_moment(6)",
 ]
 CHILD = """
-import contextlib, io, json, os, resource, signal, threading
+import _thread, contextlib, io, json, os, resource, signal, time
 from fractions import Fraction
 import numpy as np
 import polyad
 from polyad.cli import main
-from polyad.engines.cpu import fibres
+from polyad.pca import fibres
 from polyad.pca import *
 
 os.chdir(folder)
@@ -115,7 +115,10 @@ for request in requests:
     except (Exception, KeyboardInterrupt) as error:
         outcomes[request] = f"{type(error).__name__}: {error}"
 os.remove("holes.npy")
-print(json.dumps([outcomes, threading.active_count(), os.listdir()]))
+deadline = time.monotonic() + 30
+while _thread._count() and time.monotonic() < deadline:  # Helpers end in their own time.
+    time.sleep(0.01)
+print(json.dumps([outcomes, _thread._count(), os.listdir()]))
 """
 
 
@@ -140,4 +143,4 @@ def test_a_request_past_the_limits_is_refused_with_its_cause(child):
 def test_ctrl_c_ends_endless_work_and_its_threads(child):
     outcomes, threads, _ = child
     assert [outcomes[request] for request in ENDLESS] == ["KeyboardInterrupt: "] * len(ENDLESS)
-    assert threads == 1
+    assert threads == 0

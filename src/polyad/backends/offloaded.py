@@ -37,8 +37,9 @@ from polyad.kernels.cp_apr.rules import (
 from polyad.kernels.em import streams
 from polyad.kernels.packed import first_rows
 from polyad.objective.problem import Problem
-from polyad.tensor import Model, SparseTensor
+from polyad.tensor import Model
 from polyad.tensor.arrays import Doubles
+from polyad.tensor.sparse import AnySparse
 
 
 class Batcher:
@@ -103,7 +104,7 @@ class Nonzeros(ABC):
     batcher: Batcher | None = None
     has_newton = False
 
-    def __init__(self, tensor: SparseTensor) -> None:
+    def __init__(self, tensor: AnySparse) -> None:
         self.tensor = tensor
         self.marginals = [tensor.marginal(axis) for axis in range(tensor.order)]
         self.occupied = [self.put(each[:, None]) > 0 for each in self.marginals]
@@ -223,7 +224,7 @@ def _advance(
 def _multiply(
     held: Nonzeros, models: Models, axis: int, rule: Multiplicative, precise: bool
 ) -> Solved:
-    """The rule of `kernels.multiplicative`, which the conformance tests hold it to."""
+    """The rule of `kernels.cp_apr.mu`, which the conformance tests hold it to."""
     xp, weights, ratios_at = held.xp, models.weights[:, None], held.ratios(models, axis, precise)
     rows = models.factors[axis] * weights * held.occupied[axis]
     is_lifted = xp.zeros_like(rows[..., :1]) > 0

@@ -34,7 +34,16 @@ class Known:
 class Iterate:
     """A model that an engine has evaluated.
 
-    `model()` builds it, normalised; most iterates are never asked for theirs.
+    Attributes
+    ----------
+    objective, rank
+        The model's.
+    model
+        Call it to build the normalised `Model`; most iterates are never asked for theirs.
+    kkt, event
+        What the history shows of the step that led here.
+    error
+        The objective's standard error, if it is not exact.
     """
 
     objective: float
@@ -43,7 +52,7 @@ class Iterate:
     kkt: float = float("nan")
     event: str = ""
     counts: Matrix | None = None  # the same model, if it was made from counts
-    error: float = 0.0  # the objective's standard error, if it is not exact
+    error: float = 0.0
 
     @classmethod
     def diverged(cls, rank: int) -> Self:
@@ -122,7 +131,7 @@ class EMPasses(Protocol):
 
 
 class GCPPasses(Protocol):
-    """Exact passes for any loss, in double precision. They leave the ridge to the caller.
+    """Exact passes for any loss, in double precision. They leave the penalties to the caller.
 
     *Triangles* hold a symmetric matrix for each index of a mode: a row for each entry of the
     lower triangle, and a column for each index, or one column for all.
@@ -152,7 +161,11 @@ class GCPPasses(Protocol):
 
 
 class Engine(Protocol):
-    """Holds a problem's data, and runs the passes over it."""
+    """Holds a problem's data, wherever that lives, and runs the passes over it.
+
+    A stage finds one as ``context.engine``. Its `modes` label the models that the stage makes;
+    `nnz` is the number of stored values, and `events` their sum.
+    """
 
     problem: Problem
     modes: tuple[Mode, ...]

@@ -173,8 +173,8 @@ def _stage(
         return None
     if method == "adam":
         return polyad.Adam() if epochs is None else polyad.Adam(epochs)
-    is_poisson = type(as_loss(objective.loss)) is Poisson and not objective.ridge
-    solver = _SOLVERS.get(method, polyad.MU if is_poisson else polyad.LBFGSB)
+    suits_mu = type(as_loss(objective.loss)) is Poisson and not objective.ridge
+    solver = _SOLVERS.get(method, polyad.MU if suits_mu else polyad.LBFGSB)
     cooling: Stage = solver() if iterations is None else solver(iterations)
     if method != "hybrid":
         return cooling

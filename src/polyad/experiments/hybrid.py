@@ -150,7 +150,7 @@ class Objective:
 def minimise(optimiser: str, tensor: SparseTensor, rank: int, seconds: float, seed: int) -> Iterate:
     """Run ``"basin hopping"`` or ``"dual annealing"`` for this long, from a random start."""
     random = np.random.default_rng(seed)
-    store = Store(Problem(Observations(tensor)))
+    store = Store(Problem.of(Observations(tensor)))
     with CpuEngine(store, threads=1) as engine, contextlib.suppress(_OutOfTime):
         weights, factors = random_start(engine.problem, rank, random)
         start = np.sqrt(np.concatenate(factors) * weights ** (1 / tensor.order)).ravel()

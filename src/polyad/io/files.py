@@ -53,7 +53,9 @@ def matching(path: PathLike) -> list[Path]:
 
 def existing(path: PathLike) -> Path:
     file = _expanded(path)
-    if stat.S_IFMT(file.stat().st_mode) not in (stat.S_IFREG, stat.S_IFDIR):
+    if file.is_dir():  # Windows would call it a matter of permission.
+        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), str(file))
+    if file.exists() and not file.is_file():
         raise ValueError(f"{file} is a pipe or a device, which cannot be read twice; give a file")
     file.open("rb").close()  # The system's own error names the file and the cause.
     return file

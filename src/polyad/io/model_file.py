@@ -8,11 +8,12 @@ import numpy as np
 from polyad import checks
 from polyad.io.files import PathLike, existing
 from polyad.io.npz import MALFORMED, read_archive, write_archive
+from polyad.losses import NAMED
 from polyad.solvers.driver import Run, Step
 from polyad.solvers.stage import Stop
 from polyad.tensor import Mode, Model
 
-FORMAT, VERSION = "polyad-model", 1
+FORMAT, VERSION = "polyad-model", 2
 _KINDS = {str: "U", int: "i", float: "fi"}
 
 
@@ -53,7 +54,9 @@ def read_runs(path: PathLike) -> tuple[list[Run], dict[str, Any]]:
         header, arrays = read_archive(file)
         if not isinstance(header, dict) or header.get("format") != FORMAT:
             raise ValueError("it is not a polyad model file")
-        if header["version"] != VERSION:
+        if header["version"] == 1:
+            header = _from_version_1(header)
+        elif header["version"] != VERSION:
             raise ValueError(f"its format version is {header['version']}; upgrade polyad")
         modes = [_mode_from_json(**mode) for mode in header["modes"]]
         runs = [_run(arrays, number, modes, **run) for number, run in enumerate(header["runs"])]
@@ -66,6 +69,22 @@ def read_runs(path: PathLike) -> tuple[list[Run], dict[str, Any]]:
         raise ValueError(f"cannot load {file}: it is damaged ({error})") from None
 
 
+def _from_version_1(header: Any) -> Any:
+    """There a mode's name held its unit, and an ordered mode without one was a timeline."""
+    about = header["fit"]
+    summary = about["summary"] = about.pop("terms")
+    summary["scores_counts"] = summary.pop("is_poisson")
+    summary["is_own_loss"] = summary["loss"].partition(":")[0] not in NAMED
+    summary["has_own_mean"] = False
+    for mode in header["modes"]:
+        evident = _mode_from_json(**mode)
+        if evident.kind == "cyclic" or (evident.kind == "dates" and evident.unit):
+            mode["zone"] = about["reading"][0].get("timezone")
+        elif evident.ordered and ":" not in evident.name:
+            mode["kind"] = "dates"
+    return header
+
+
 def _mode_as_json(mode: Mode) -> dict[str, Any]:
     labels = mode.labels
     as_json = (
@@ -73,15 +92,22 @@ def _mode_as_json(mode: Mode) -> dict[str, Any]:
         if isinstance(labels, range)
         else labels
     )
-    return {"name": mode.name, "labels": as_json, "ordered": mode.ordered}
+    return {
+        "name": mode.name,
+        "labels": as_json,
+        "ordered": mode.ordered,
+        "kind": mode.kind,
+        "unit": mode.unit,
+        "zone": mode.zone,
+    }
 
 
-def _mode_from_json(name: str, labels: Any, ordered: bool) -> Mode:
+def _mode_from_json(name: str, labels: Any, ordered: bool, **meaning: Any) -> Mode:
     if isinstance(labels, dict):
         labels = range(labels["start"], labels["stop"], labels["step"])
     elif not isinstance(labels, list) or set(map(type, labels)) not in ({int}, {str}):
         raise TypeError(f"the labels of {name!r} are not all text or all whole numbers")
-    return Mode(name, labels, checks.flag("ordered", ordered))
+    return Mode(name, labels, checks.flag("ordered", ordered), **meaning)
 
 
 def _run(

@@ -18,7 +18,7 @@ from polyad.io.tensor_text import read_model_text, read_tensor_text
 from polyad.tensor import DenseTensor, Model, SparseTensor
 from polyad.tensor.foreign import foreign_model, foreign_tensor
 from polyad.tensor.mode import Labels
-from polyad.tensor.sparse import Reading
+from polyad.tensor.sparse import Reading, is_sharded
 
 _TENSOR_ENDINGS = {".tns", ".npy"}
 
@@ -113,8 +113,10 @@ def read(  # type: ignore[misc]
     return read_table(files or source, Request(names, **options))
 
 
-def read_like(source: Any, modes: list[str], earlier: Reading) -> SparseTensor:
+def read_like(source: Any, modes: list[str], earlier: Reading) -> Any:
     """Read later data of the kind that had these modes."""
+    if is_sharded(source):
+        return source
     paths = source if isinstance(source, list | tuple) else [source]
     if paths and isinstance(paths[0], str | os.PathLike):
         is_table = _is_table(Path(paths[0]), bool(earlier.notes))

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from polyad import checks
+from polyad.backends.dask.shards import ShardedTensor
 from polyad.executors import broadcast, gathered, is_dask
 from polyad.io.files import PARQUET_ENDINGS, ending, matching
 from polyad.io.reading import read
 from polyad.tensor import Mode
-from polyad.tensor.mode import STEPS, step_of
-from polyad.tensor.sharded import ShardedTensor
+from polyad.tensor.mode import BINS, MAX_BINS
 from polyad.tensor.sparse import Reading
 
 _PIECE_ROWS = 500_000
@@ -54,7 +54,6 @@ def read_sharded(
         raise TypeError(f"client must be a dask.distributed.Client, not {client!r}")
     if "value" in options:
         raise ValueError("a sharded tensor holds counts, not values")
-    from polyad.backends.dask.shards import Shards
 
     size = checks.whole_number("shard_size", shard_size, 1)
     pieces = list(_pieces(source, min(size, _PIECE_ROWS)))
@@ -84,7 +83,7 @@ def read_sharded(
     shards = -(-cells // (size * threads)) * threads
     notes = (f"Read {sum(piece.rows for piece in pieces):,} rows into {shards:,} shards",)
     reading = Reading(found[0].options, notes)
-    return Shards.dealt(client, placed, merged, lengths, shards, reading)
+    return ShardedTensor.dealt(client, placed, merged, lengths, shards, reading)
 
 
 def _pieces(source: Any, size: int) -> Iterator[_Piece]:
@@ -131,7 +130,8 @@ def _read_pieces(
 def _read_piece(file: str, groups: Sequence[int], request: Any) -> Any:
     from polyad.backends.dask.shards import release_arrow_memory
     from polyad.io.arrow import parquet_file
-    from polyad.io.tables.dates import AMBIGUOUS
+    from polyad.io.tables.dates import AmbiguousDates
+    from polyad.io.tables.python_reader import NAME
     from polyad.io.tables.table import NoRows
 
     modes, count, options = request
@@ -148,16 +148,13 @@ def _read_piece(file: str, groups: Sequence[int], request: Any) -> Any:
             )
         except NoRows:
             return None
+        except AmbiguousDates as doubt:  # Another piece may show the order.
+            return str(doubt).replace(NAME, file)
         except ValueError as error:
-            message = str(error).replace("the data frame", file)
-            if AMBIGUOUS in message:  # Another piece may show the order.
-                return message
-            raise ValueError(message) from None
+            raise ValueError(str(error).replace(NAME, file)) from None
     release_arrow_memory()
     remarks = [
-        str(each.message).replace("the data frame", file)
-        for each in caught
-        if each.category is UserWarning
+        str(each.message).replace(NAME, file) for each in caught if each.category is UserWarning
     ]
     return tensor.coords, tensor.values, tensor.modes, tensor.reading.options, remarks
 
@@ -189,7 +186,7 @@ def _placed(piece: Any, rows: list[Any]) -> Any:
 
 def _merged(modes: Sequence[Mode]) -> Mode:
     """The mode that one table of all the pieces would have."""
-    from polyad.io.tables.bins import MAX_BINS, Intervals
+    from polyad.io.tables.bins import Intervals
     from polyad.io.tables.columns import categories
 
     first = modes[0]
@@ -200,12 +197,9 @@ def _merged(modes: Sequence[Mode]) -> Mode:
             first.name, list({str(label) for mode in modes for label in mode.labels})
         )[0]
     extremes = [str(mode.labels[at]) for mode in modes for at in (0, -1)]
-    if intervals := Intervals.parse(first.unit):
+    if first.kind == "numbers" and (intervals := Intervals.parse(first.unit)):
         return intervals.spanning(first.name, extremes)
-    ends = np.array(extremes, "datetime64")
-    bins = (ends.max() - ends.min()).astype(int) // STEPS[first.unit] + 1
-    checks.whole_number(f"the number of bins of {first.name!r}", int(bins), 1, MAX_BINS)
-    labels = (ends.min() + step_of(first.unit, ends.min()) * np.arange(bins)).astype(str)
-    return Mode(
-        first.name, labels.astype(int) if isinstance(first.labels[0], int) else labels, ordered=True
-    )
+    ends, step = np.array(extremes, "datetime64"), BINS[first.unit]
+    bins = int((ends.max() - ends.min()) // step) + 1
+    checks.whole_number(f"the number of bins of {first.name!r}", bins, 1, MAX_BINS)
+    return first.relabelled((ends.min() + step * np.arange(bins)).astype(str))

@@ -203,7 +203,7 @@ def _check_indices(
         wrong |= column != np.floor(column)
         if wrong.any():
             row = int(np.argmax(wrong))
-            hint = "; if these are ids, read them as a table" * bool(column[row] >= MAX_SIZE)
+            hint = "; if these are ids, read them as a table" if column[row] >= MAX_SIZE else ""
             raise lines.error_at_row(
                 skip,
                 row,

@@ -104,4 +104,5 @@ def _write_frame(stream: IO[bytes], frame: Any) -> None:
 
 def _as_text(cell: object) -> str:
     is_formula = isinstance(cell, str) and cell.lstrip(" ").startswith(_FORMULA)
-    return "'" * is_formula + str(cell).encode(errors="backslashreplace").decode()
+    text = str(cell).encode(errors="backslashreplace").decode()
+    return f"'{text}" if is_formula else text

@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba.core.caching import FunctionCache
+from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import overload, register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -45,6 +46,9 @@ def kernel(function: Function) -> Function:
     dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
     with contextlib.suppress(RuntimeError):  # No folder is writable: compile in every process.
         dispatcher._cache = _KernelCache(function)
+    # Typing an argument walks a registry, to which another thread's first compilation adds.
+    for method in "typeof_pyval", "_compile_for_args":
+        setattr(dispatcher, method, global_compiler_lock(getattr(dispatcher, method)))
     return cast(Function, dispatcher)
 
 

@@ -1,7 +1,7 @@
 """From a user's tensor, missing cells, loss and constraints to a checked `Problem`."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,14 +9,14 @@ from numpy.typing import NDArray
 
 from polyad import checks
 from polyad.losses import Custom, Loss, Poisson, as_loss
-from polyad.objective.problem import Problem
+from polyad.objective.problem import Problem, Scope
+from polyad.objective.terms import Fixed, Nonnegative, Ridge, Term
 from polyad.tensor import DenseTensor, Mode, Model, Observations, SparseTensor
 from polyad.tensor.arrays import Cells, Doubles
 from polyad.tensor.dense import unmasked
 from polyad.tensor.foreign import foreign_array, foreign_tensor
 from polyad.tensor.mode import axis_of, checked_coords, checked_shape
-from polyad.tensor.sharded import ShardedTensor
-from polyad.tensor.sparse import NAN_HINT, sort_keys
+from polyad.tensor.sparse import NAN_HINT, is_sharded, sort_keys
 
 # Outside these sizes, squares and higher powers leave the range of 64-bit numbers.
 _SMALLEST, _LARGEST = 1e-60, 1e60
@@ -34,25 +34,33 @@ def problem_of(
     bounded = chosen.nonnegative if nonnegative is None else checks.flag("nonnegative", nonnegative)
     if chosen.nonnegative and not bounded:
         raise ValueError(f"the {chosen.name} loss is defined only for a nonnegative model")
-    if isinstance(tensor, ShardedTensor):  # Its counts were checked as they were read.
+    if is_sharded(tensor):  # Its counts were checked as they were read.
         if type(chosen) is not Poisson or missing is not None or ridge:
             raise ValueError(
                 "a sharded tensor takes only the poisson loss, with no missing cells or ridge"
             )
-        return Problem(Observations(tensor))
+        return Problem.of(Observations(tensor))
     data = observe(tensor, missing, chosen)
     if not data.squares and not data.values.any():
         where = " outside its missing cells" if data.missing else ""
         raise ValueError(f"the tensor has no nonzeros{where}, so there is nothing to fit")
     _check_domain(data, chosen)
-    problem = Problem(data, chosen, bounded, ridge)
-    if not problem.is_poisson and not _SMALLEST**2 < data.squares < _LARGEST**2:
+    problem = Problem.of(data, chosen, shared_terms(bounded, ridge))
+    if Scope.CP_APR.serves(problem):
+        if data.tensor.values.max() > _LARGEST_COUNT:
+            raise ValueError(f"the tensor has a count over {_LARGEST_COUNT}; rescale it")
+    elif not _SMALLEST**2 < data.squares < _LARGEST**2:
         raise ValueError(f"the tensor's norm must lie from {_SMALLEST} to {_LARGEST}; rescale it")
-    if problem.is_poisson and data.tensor.values.max() > _LARGEST_COUNT:
-        raise ValueError(f"the tensor has a count over {_LARGEST_COUNT}; rescale it")
     if isinstance(chosen, Custom):
         chosen.check_derivative(data.sample[0][-30:], problem.typical)
     return problem
+
+
+def shared_terms(nonnegative: bool, ridge: float) -> Iterator[Term]:
+    if nonnegative:
+        yield Nonnegative()
+    if ridge:
+        yield Ridge(ridge)
 
 
 def _check_domain(data: Observations, loss: Loss) -> None:
@@ -62,7 +70,7 @@ def _check_domain(data: Observations, loss: Loss) -> None:
     refusal = f"the {loss.name} loss cannot take this tensor"
     if (wrong := ~(domain.accepts(values) | np.isnan(values))).any():
         place = int(np.argmax(wrong))
-        hint = '; missing="zeros" leaves zeros out' * bool(values[place] == 0)
+        hint = '; missing="zeros" leaves zeros out' if values[place] == 0 else ""
         raise ValueError(
             f"{refusal}: the value at ({data.cell(place)}) is {domain.fault}: "
             f"{values[place]:g}{hint}"
@@ -83,9 +91,7 @@ def checked_init(init: object, problem: Problem, rank: int) -> Model:
     return Model(init.weights, init.factors, problem.modes)
 
 
-def fixed_factors(
-    fixed: Any, init: Model | None, problem: Problem, rank: int
-) -> dict[int, Doubles]:
+def fixed_factors(fixed: Any, init: Model | None, problem: Problem, rank: int) -> dict[int, Term]:
     """From a mapping of modes to matrices, or from a list of modes of `init`."""
     if isinstance(fixed, Mapping):
         given = {axis_of(problem.modes, mode): matrix for mode, matrix in fixed.items()}
@@ -97,7 +103,7 @@ def fixed_factors(
         given = {axis: init.factors[axis] for axis in axes} if init else {}
     if len(given) == len(problem.modes):
         raise ValueError("fixed must leave a mode free")
-    return {at: _unit(matrix, problem.modes[at], problem, rank) for at, matrix in given.items()}
+    return {at: Fixed(_unit(each, problem.modes[at], problem, rank)) for at, each in given.items()}
 
 
 def _unit(given: Any, mode: Mode, problem: Problem, rank: int) -> Doubles:

@@ -57,7 +57,7 @@ class Analysis:
     def overview(self, n: int) -> Iterator[str]:
         network, cost = self.network, self.network.cost(n)
         yield (
-            f"M = {network}{', centred' * self.centred}: {network.copies} x T of order "
+            f"M = {network}{', centred' if self.centred else ''}: {network.copies} x T of order "
             f"{network.order}, with {self.noise} noise"
         )
         try:

@@ -10,7 +10,7 @@ import jinja2
 import numpy as np
 from numpy.typing import NDArray
 
-from polyad.report.text import Style, amount, printable
+from polyad.report.text import Style, amount, printable, shortened
 from polyad.tensor import Mode, Model
 
 _TOP = 6
@@ -28,9 +28,7 @@ _TEMPLATES = jinja2.Environment(
 _TEMPLATES.filters |= {
     "amount": amount,
     "percent": lambda share: "" if math.isnan(share) else f"{share:.0%}",
-    "label": lambda text: (
-        printable(str(text)[:_LONGEST_LABEL]) + "..." * (len(str(text)) > _LONGEST_LABEL)
-    ),
+    "label": lambda text: printable(shortened(str(text), _LONGEST_LABEL)),
 }
 
 

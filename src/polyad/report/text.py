@@ -110,8 +110,11 @@ def component_lines(model: Model, style: Style, top: int, empty: Collection[int]
 
 
 def short_label(mode: Mode, index: int, length: int = _LONGEST_LABEL) -> str:
-    label = str(mode.labels[index])
-    return label if len(label) <= length else label[: length - 3] + "..."
+    return shortened(str(mode.labels[index]), length)
+
+
+def shortened(text: str, length: int) -> str:
+    return text if len(text) <= length else text[: length - 3] + "..."
 
 
 def _summary(mode: Mode, column: NDArray[np.float64], top: int, style: Style) -> str:

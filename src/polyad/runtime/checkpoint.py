@@ -24,6 +24,7 @@ from polyad.backends.protocol import Iterate, Known
 from polyad.io.files import DRAFTS, PathLike, replacing, resolved, writing_to
 from polyad.io.npz import MALFORMED, read_archive, write_archive
 from polyad.objective.problem import Problem
+from polyad.objective.terms import Term
 from polyad.solvers.stage import Context, Move, Moves, Outcome, Stage, Stop
 from polyad.tensor import Mode, Model
 
@@ -289,14 +290,9 @@ def claim(
     data = problem.data
     plan = {
         "version": version("polyad"),
-        "data": _digest([*data.tensor.identity(), data.missing_cells, np.array(data.only_entries)]),
+        "data": _digest([*data.source.identity(), data.missing_cells, np.array(data.only_entries)]),
         "loss": str(problem.loss),
-        "constraints": [
-            problem.nonnegative,
-            problem.ridge,
-            *problem.fixed,
-            _digest(problem.fixed.values()),
-        ],
+        "constraints": [[_described(term) for term in own] for own in problem.terms],
         # A function's address differs from process to process.
         "method": re.sub(" at 0x[0-9a-f]+", "", repr(method)),
         "given models": _digest(_models_in([init, method])),
@@ -305,6 +301,10 @@ def claim(
     }
     Journal(folder, plan, (), "a fit")
     return folder, seed
+
+
+def _described(term: Term) -> str:
+    return f"{term.name} {_digest(map(np.asarray, vars(term).values()))}"
 
 
 def _models_in(value: object) -> Iterator[Any]:

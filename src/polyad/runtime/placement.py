@@ -6,17 +6,17 @@ from concurrent.futures import FIRST_COMPLETED, wait
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from polyad import checks
 from polyad.backends.protocol import Engine, Known
 from polyad.executors import Pool
-from polyad.objective.problem import Problem
+from polyad.objective.problem import Problem, Scope
 from polyad.runtime.multistart import Launcher
 from polyad.solvers.driver import Control, Run
 from polyad.solvers.stage import Recorder, Stage
 from polyad.tensor import Model, SparseTensor
-from polyad.tensor.sharded import ShardedTensor
+from polyad.tensor.sparse import is_sharded
 
 # Starts that share a GPU's launches, and that keep a cluster busy while one of them thinks.
 _GPU_STARTS, _SHARDED_STARTS = 128, 2
@@ -34,9 +34,9 @@ class Placement:
     @classmethod
     def of(cls, problem: Problem, threads: Any, device: Any, executor: Any) -> "Placement":
         device, pool = checks.device(device), Pool.of(executor)
-        tensor = problem.data.tensor
-        if isinstance(tensor, ShardedTensor):
-            if device != "cpu" or (pool and pool.client is not tensor.client):
+        tensor = problem.data.source
+        if is_sharded(tensor):
+            if device != "cpu" or (pool and pool.client is not cast(Any, tensor).client):
                 raise ValueError("a sharded tensor is fitted by its own workers, on their CPUs")
             check_plain(problem, "a sharded tensor")
             pool = None
@@ -78,12 +78,12 @@ class Placement:
     def _engines(
         self, problem: Problem, rank: int
     ) -> tuple[Callable[[int], AbstractContextManager[Engine]], int | None]:
-        tensor = problem.data.tensor
-        if isinstance(tensor, ShardedTensor):
+        tensor = problem.data.source
+        if is_sharded(tensor):
             from polyad.backends.dask.shard_sums import ClusterNonzeros
             from polyad.backends.offloaded import OffloadedEngine
 
-            shards = ClusterNonzeros(tensor)
+            shards = ClusterNonzeros(cast(Any, tensor))
             return lambda _: OffloadedEngine(problem, shards), _SHARDED_STARTS
         if self.device != "cpu":
             from polyad.backends.cuda import opened_with_triton
@@ -106,7 +106,7 @@ HERE = Placement()
 
 
 def check_plain(problem: Problem, place: str) -> None:
-    if not problem.is_counting or problem.data.missing:
+    if not Scope.EM.serves(problem) or problem.data.missing:
         raise ValueError(
             f"{place} serves only the poisson loss, with no missing cells, ridge or fixed factors"
         )

@@ -9,18 +9,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polyad import checks
-from polyad.objective.problem import ALWAYS_EXACT_CELLS, Problem
+from polyad.objective.problem import ALWAYS_EXACT_CELLS, Problem, Scope
 from polyad.runtime.placement import Placement, RemoteLauncher
-from polyad.search.embedding import Spectral
 from polyad.search.ensemble import run_searches
+from polyad.search.spectral_start import Spectral
 from polyad.solvers.cycle import Cycle
 from polyad.solvers.driver import NEGLIGIBLE, Control, Run, Starts
 from polyad.solvers.em import with_prior
 from polyad.solvers.lbfgsb import LBFGSB
 from polyad.solvers.stage import Stage
-from polyad.tensor import Mode, Model, Observations, SparseTensor
+from polyad.tensor import DenseTensor, Mode, Model, Observations, SparseTensor
 from polyad.tensor.mode import MAX_SIZE
 from polyad.tensor.observations import some_nonzeros
+from polyad.tensor.sparse import AnySparse
 
 _PAIR_BYTES = 400
 
@@ -68,8 +69,8 @@ def run_starts(
 
 
 def _check_size(problem: Problem, rank: int, starts: int, copies: int, is_search: bool) -> None:
-    tensor = problem.data.tensor
-    hint = tensor.hint_of_ids if isinstance(tensor, SparseTensor) else ""
+    tensor = problem.data.source
+    hint = "" if isinstance(tensor, DenseTensor) else tensor.hint_of_ids
     what = f"a fit of shape {tensor.shape} at rank {rank} with {starts:,} start(s)"
     # Kernels pad a low rank. A search prices every pair of a grown model's components.
     size = 8 * sum(tensor.shape) * max(rank, 4) * copies + _PAIR_BYTES * rank**2 * is_search
@@ -107,15 +108,19 @@ class Compact(NamedTuple):
 
     @classmethod
     def of(cls, problem: Problem) -> Self | None:
-        tensor = problem.data.tensor
-        if type(tensor) is not SparseTensor or not problem.is_counting or problem.data.missing:
+        tensor = problem.data.source
+        if (
+            not isinstance(tensor, SparseTensor)
+            or not Scope.EM.serves(problem)
+            or problem.data.missing
+        ):
             return None
         rows = [np.flatnonzero(problem.data.occupied(axis)) for axis in range(tensor.order)]
         if 2 * sum(map(len, rows)) > sum(tensor.shape):
             return None
         coords = np.column_stack(list(map(np.searchsorted, rows, tensor.coords.T)))
         kept = SparseTensor(coords, tensor.values, map(len, rows))
-        return cls(Problem(Observations(kept)), rows, tensor.modes)
+        return cls(Problem.of(Observations(kept)), rows, tensor.modes)
 
     def expanded(self, run: Run) -> Run:
         factors = [np.zeros((len(mode), run.model.rank)) for mode in self.modes]
@@ -140,7 +145,7 @@ def refit(
     **options: Any,
 ) -> Model:
     """One run. An interrupted one must not pass for a result."""
-    problem = data if isinstance(data, Problem) else Problem(Observations(data))
+    problem = data if isinstance(data, Problem) else Problem.of(Observations(data))
     control = Control(deadline)
     runs = run_starts(problem, rank, seed, placement, control, starts=1, **options)
     if control.interrupted.is_set():
@@ -176,6 +181,6 @@ def tuned(
     return problem
 
 
-def event_size(tensor: SparseTensor) -> float:
+def event_size(tensor: AnySparse) -> float:
     """1 for counts; less for data on a finer scale."""
     return min(tensor.least, 1.0)

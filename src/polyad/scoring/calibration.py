@@ -1,13 +1,13 @@
 """Holding data out of a fit, to learn how surprising ordinary new data is."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from polyad.backends.dask.shards import Dealt, Shard, Shards, lead_axis
+from polyad.backends.dask.shards import Dealt, Shard, ShardedTensor, lead_axis
 from polyad.executors import gathered
 from polyad.runtime.placement import Placement
 from polyad.runtime.running import drawn_seed, event_size, refit
@@ -19,7 +19,6 @@ from polyad.solvers.em import EM
 from polyad.tensor import Mode, Model, SparseTensor
 from polyad.tensor.arrays import Cells
 from polyad.tensor.model import smoothed
-from polyad.tensor.sharded import ShardedTensor
 
 # Half of a timeline spans slow changes, such as a season's, that its last few slices may lack.
 _HELD_SHARE = 0.5
@@ -49,8 +48,8 @@ def calibrate(
         ordered = slices if model.modes[free].is_timeline else random.permutation(slices)
         held_slices = np.zeros(tensor.shape[free], np.bool_)
         held_slices[ordered[-max(1, round(_HELD_SHARE * len(slices))) :]] = True
-    if is_sharded := isinstance(tensor, ShardedTensor):
-        parts: Any = split_shards(cast("Shards", tensor), held_slices, free, seed)
+    if isinstance(tensor, ShardedTensor):
+        parts: Any = split_shards(tensor, held_slices, free, seed)
     else:
         parts = split(tensor, held_slices, free, random)
     kept, held = parts
@@ -64,7 +63,7 @@ def calibrate(
             init=smoothed(model, event),
         )
     model = smoothed(model, event)
-    if is_sharded:
+    if isinstance(held, ShardedTensor):
         return Calibration.of(model, held, free, *held_cells(model, held, free))
     return Calibration.of(model, held, free, *listed(adapt(model, held, free), held)[1:])
 
@@ -99,14 +98,14 @@ class _Job(NamedTuple):
 
 
 def split_shards(
-    tensor: Shards, held_slices: NDArray[np.bool_] | None, free: int | None, seed: int
-) -> tuple[Shards, Shards]:
+    tensor: ShardedTensor, held_slices: NDArray[np.bool_] | None, free: int | None, seed: int
+) -> tuple[ShardedTensor, ShardedTensor]:
     cut, futures = tensor.by_rows(lead_axis(tensor.lengths) if free is None else free)
 
-    def part(side: int) -> Shards:
+    def part(side: int) -> ShardedTensor:
         common = tensor.shape, held_slices, free, seed, side
         own = tensor.mapped(_split, common, futures, range(len(futures)))
-        return Shards(tensor.client, tensor.modes, Dealt(cut, own), tensor.reading)
+        return ShardedTensor(tensor.client, tensor.modes, Dealt(cut, own), tensor.reading)
 
     return part(0), part(1)
 
@@ -119,7 +118,7 @@ def _split(cells: Shard, number: int, common: Any) -> Shard:
     return Shard(part.coords, part.values)
 
 
-def held_cells(model: Model, held: Shards, free: int | None) -> tuple[Any, Any]:
+def held_cells(model: Model, held: ShardedTensor, free: int | None) -> tuple[Any, Any]:
     """A sample of the observed and expected counts that scoring would list."""
     job, columns = _plan(model, held, free)
     common = job, min(1.0, _CALIBRATING_CELLS / max(1, held.nnz))
@@ -136,7 +135,7 @@ def _sampled(cells: Shard, first: int, last: int, common: tuple[_Job, float]) ->
 
 
 def score_cells(
-    model: Model, new: Shards, calibration: Calibration, fdr: float, top: int
+    model: Model, new: ShardedTensor, calibration: Calibration, fdr: float, top: int
 ) -> pd.DataFrame:
     """The `top` most surprising cells, and as many with unseen labels."""
     check_modes(model, new)
@@ -164,7 +163,7 @@ def _scored(
     return _best(scored, top), len(scored.log_p), _fullest(strays, top)
 
 
-def _plan(model: Model, new: Shards, free: int | None) -> tuple[_Job, list[Sequence[Any]]]:
+def _plan(model: Model, new: ShardedTensor, free: int | None) -> tuple[_Job, list[Sequence[Any]]]:
     job = _Job(model, new.modes, free, lead_axis(new.lengths) if free is None else free)
     (_, ends), futures = new.by_rows(job.axis)
     if free is None:

@@ -1,6 +1,7 @@
 """New data under an old model: matching its labels, and fitting new slices of one mode."""
 
 import re
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 from polyad import checks
 from polyad.tensor import Mode, Model, SparseTensor
 from polyad.tensor.arrays import Doubles
+from polyad.tensor.sparse import AnySparse
 
 # A count over this many times its rate, plus this many, is a burst.
 _BURST = 3.0, 10.0
@@ -38,7 +40,7 @@ def places_in(mode: Mode, new: Mode) -> NDArray[np.intp]:
     return np.array([places.get(t, places.get(t.removesuffix(".0"), -1)) for t in texts], np.intp)
 
 
-def check_modes(model: Model, new: SparseTensor) -> None:
+def check_modes(model: Model, new: AnySparse) -> None:
     if new.order != len(model.modes):
         raise ValueError(f"the new data has {new.order} modes, and the model {len(model.modes)}")
     what = f"new data of shape {new.shape}"
@@ -55,7 +57,7 @@ def aligned(model: Model, new: SparseTensor, free: int | None) -> Aligned:
     """The `free` mode keeps the new data's own labels."""
     check_modes(model, new)
     modes = [
-        Mode(mode.name, own.labels, mode.ordered) if axis == free else mode
+        replace(own, name=mode.name) if axis == free else mode
         for axis, (mode, own) in enumerate(zip(model.modes, new.modes, strict=True))
     ]
     if all(mode.labels == own.labels for mode, own in zip(modes, new.modes, strict=True)):

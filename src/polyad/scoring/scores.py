@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import compress
 from typing import Any
 
@@ -13,6 +14,7 @@ from polyad.scoring.fold_in import aligned, check_modes, places_in
 from polyad.scoring.surprise import Calibration, Scored, false_discovery_rates
 from polyad.tensor import Mode, Model, SparseTensor
 from polyad.tensor.arrays import Cells
+from polyad.tensor.sparse import AnySparse
 from polyad.tensor.top_cells import likeliest_empty
 
 _DIRECTIONS = "fewer", "equal", "more", "unseen label"
@@ -67,9 +69,9 @@ def links(model: Model, tensor: SparseTensor, axes: Sequence[int], count: int) -
     return _frame(modes, cells, {"expected": summed.values_at(cells)})
 
 
-def own_labels(model: Model, new: SparseTensor) -> list[Mode]:
+def own_labels(model: Model, new: AnySparse) -> list[Mode]:
     pairs = zip(model.modes, new.modes, strict=True)
-    return [Mode(mode.name, own.labels, mode.ordered) for mode, own in pairs]
+    return [replace(own, name=mode.name) for mode, own in pairs]
 
 
 def ranked(
@@ -113,7 +115,7 @@ def _scores(modes: Sequence[Mode], cells: Cells, *columns: Any) -> pd.DataFrame:
 
 def _frame(modes: Sequence[Mode], cells: Cells, facts: Mapping[str, Any]) -> pd.DataFrame:
     labels = {
-        mode.name + " label" * (mode.name in facts): _labels(column, mode.labels)
+        f"{mode.name} label" if mode.name in facts else mode.name: _labels(column, mode.labels)
         for mode, column in zip(modes, cells.T, strict=True)
     }
     return pd.DataFrame(labels | dict(facts), copy=False)

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from polyad.scoring.fold_in import folded_in, places_in, without_bursts
 from polyad.tensor import Mode, Model, SparseTensor
 from polyad.tensor.arrays import Cells, Doubles
-from polyad.tensor.mode import STEPS
+from polyad.tensor.mode import BINS
+from polyad.tensor.sparse import AnySparse
 from polyad.tensor.top_cells import empty_cells_above
 
 # From surprises to p-values, by how often ordinary data is as surprising.
@@ -79,7 +80,7 @@ def times_of(old: Mode, new: Mode) -> tuple[Times, Times]:
     """The bins of both modes, numbered along one line."""
     if old.unit:
         first, second = (
-            np.array(mode.labels, np.datetime64).astype(np.int64) // STEPS[old.unit]
+            np.array(mode.labels, np.datetime64).astype(np.int64) // BINS[old.unit].astype(np.int64)
             for mode in (old, new)
         )
         return first, second
@@ -140,7 +141,7 @@ class Calibration(NamedTuple):
     def of(
         cls,
         model: Model,
-        held: SparseTensor,
+        held: AnySparse,
         free: int | None,
         observed: Doubles,
         expected: Doubles,

@@ -1,20 +1,22 @@
-"""The search's schedule for any loss: a spectral start, then cycles of heating and cooling."""
+"""The search for any problem: a spectral start, then cycles of heating and cooling."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from polyad.backends.protocol import Iterate
-from polyad.objective.problem import Problem
-from polyad.search.embedding import Spectral
+from polyad.objective.problem import Problem, Scope
 from polyad.search.merging import Prune
 from polyad.search.population import Population
+from polyad.search.spectral_start import Spectral
 from polyad.search.structure import Grow, Pool, Shake, dropped, twin
 from polyad.solvers.adam import Adam
 from polyad.solvers.als import ALS
 from polyad.solvers.cp_apr import PDNR
 from polyad.solvers.factors import balanced
 from polyad.solvers.lbfgsb import LBFGSB, Focus
+from polyad.solvers.projected_gradient import ProjectedGradient
 from polyad.solvers.stage import Context, Moves, Stage
 from polyad.tensor import Model
 
@@ -28,66 +30,90 @@ CHEAP_CELLS = 500_000
 _GAIN, _TWINS = 1e-5, 0.8
 # Adam's rate, in typical factor entries.
 _HEAT, _COLD = 0.1, 0.003
+# Where Adam cannot heat, this share of each factor is drawn anew.
+_SHAKEN = 0.3
 _SETTLING, _COOLING = (25, 1e-3), (200, 1e-4)
 
 
 def cost_in_cells(problem: Problem) -> int:
     """What a cooling step costs, in cells of a dense tensor."""
     if problem.is_mostly_tangent:
-        return 20 * problem.data.tensor.values.size
+        return 20 * problem.data.stored
     return min(problem.visited_cells, _MOST_ZEROS)
 
 
-def anneal(
-    start: Iterate, context: Context, effort: float, spectral: bool, partners: Sequence[Model]
-) -> Moves:
+@dataclass(frozen=True)
+class Annealing(Stage):
     """Change the best model and cool it again, until several changes in a row gain nothing."""
+
+    scope, is_schedule = Scope.ANY, True
+    effort: float = 1.0
+    spectral: bool = True
+    partners: Sequence[Model] = ()
+
+    def advance(self, start: Iterate, context: Context) -> Moves:
+        problem, population = context.engine.problem, Population(start, context, 1)
+        can_grow = Grow.scope.serves(problem)
+
+        def cooling(iterations: int, tol: float) -> Stage:
+            return _cooling(iterations, tol, population.best, context)
+
+        def change(kind: int) -> list[Stage]:
+            if kind % 3 == 1:
+                rate = _HEAT * _typical_entry(population.best, problem)
+                return [_first_able(problem, Adam(1, steps=300, rate=rate), Shake(_SHAKEN))]
+            if not can_grow:
+                return [Shake()]
+            return [Grow(1 + context.rank // (3 if kind % 3 else 8)), cooling(*_SETTLING), Prune()]
+
+        opening = [Spectral()] if self.spectral else []
+        best = (yield from population.run(start, *opening, cooling(*_COOLING))).iterate
+        changes = [[Pool(each), cooling(*_SETTLING), Prune()] for each in self.partners if can_grow]
+        pace = min(1, (CHEAP_CELLS / cost_in_cells(problem)) ** 0.5)
+        failures, renewed = -len(changes), None
+        for cycle in range(len(changes) + max(2, round(_MOST_CYCLES * self.effort * pace))):
+            factors = balanced(best.model(), problem)
+            component, likeness = twin(factors)
+            if likeness > _TWINS and can_grow and best is not renewed:
+                # Twins share one large component, and would take ages to part.
+                parent = context.engine.evaluate(dropped(factors, component, problem))
+                stages, renewed = [cooling(*_SETTLING), Grow(1)], best
+            else:
+                stages, parent = changes.pop() if changes else change(cycle), best
+            reached = (yield from population.run(parent, *stages, cooling(*_COOLING))).iterate
+            gain = best.at_worst - reached.at_worst
+            has_gained = gain > _GAIN * problem.scale(best.objective) + best.error
+            if gain > 0:
+                best, renewed = reached, reached if renewed is best and not has_gained else None
+            failures = min(failures, 0) if has_gained else failures + 1
+            if failures >= _PATIENCE * self.effort:
+                break
+        last = cooling(1000, 1e-6)
+        if isinstance(last, Focus) and not problem.zeros_exceed(_MOST_ZEROS):
+            last = LBFGSB()
+        outcome = yield from population.run(best, last)
+        return outcome._replace(alternatives=(outcome.iterate,))
+
+
+def _cooling(iterations: int, tol: float, best: Iterate, context: Context) -> Stage:
+    """The quickest solver that serves the problem."""
     problem = context.engine.problem
-    population = Population(start, context, 1)
+    solvers: list[Stage] = []
+    if problem.is_mostly_tangent:
+        solvers.append(Focus(iterations, tol))
+    if problem.zeros_exceed(_MOST_ZEROS):
+        solvers.append(Adam(iterations // 10, rate=_COLD * _typical_entry(best, problem)))
+    solvers.append(PDNR(iterations, tol=max(1e-4, 100 * tol)))
+    if context.rank <= _HIGHEST_ALS_RANK or not problem.data.missing:
+        solvers.append(ALS(iterations, tol))
+    return _first_able(
+        problem, *solvers, LBFGSB(iterations, tol), ProjectedGradient(iterations, tol)
+    )
 
-    def cooling(iterations: int, tol: float) -> Stage:
-        if problem.is_mostly_tangent:
-            return Focus(iterations, tol)
-        if problem.zeros_exceed(_MOST_ZEROS):
-            return Adam(iterations // 10, rate=_COLD * _typical_entry(population.best, problem))
-        if problem.is_poisson:
-            return PDNR(iterations, tol=max(1e-4, 100 * tol))
-        is_quick = context.rank <= _HIGHEST_ALS_RANK or not problem.data.missing
-        return (ALS if problem.is_least_squares and is_quick else LBFGSB)(iterations, tol)
 
-    def change(kind: int) -> list[Stage]:
-        if kind % 3 == 1:
-            return [Adam(1, steps=300, rate=_HEAT * _typical_entry(population.best, problem))]
-        if problem.fixed:
-            return [Shake()]
-        return [Grow(1 + context.rank // (3 if kind % 3 else 8)), cooling(*_SETTLING), Prune()]
-
-    best = (yield from population.run(start, *[Spectral()] * spectral, cooling(*_COOLING))).iterate
-    changes = [[Pool(each), cooling(*_SETTLING), Prune()] for each in partners if not problem.fixed]
-    pace = min(1, (CHEAP_CELLS / cost_in_cells(problem)) ** 0.5)
-    failures, renewed = -len(changes), None
-    for cycle in range(len(changes) + max(2, round(_MOST_CYCLES * effort * pace))):
-        factors = balanced(best.model(), problem)
-        component, likeness = twin(factors)
-        if likeness > _TWINS and not problem.fixed and best is not renewed:
-            # Twins share one large component, and would take ages to part.
-            parent = context.engine.evaluate(dropped(factors, component, problem))
-            stages, renewed = [cooling(*_SETTLING), Grow(1)], best
-        else:
-            stages, parent = changes.pop() if changes else change(cycle), best
-        reached = (yield from population.run(parent, *stages, cooling(*_COOLING))).iterate
-        gain = best.at_worst - reached.at_worst
-        has_gained = gain > _GAIN * problem.scale(best.objective) + best.error
-        if gain > 0:
-            best, renewed = reached, reached if renewed is best and not has_gained else None
-        failures = min(failures, 0) if has_gained else failures + 1
-        if failures >= _PATIENCE * effort:
-            break
-    last = cooling(1000, 1e-6)
-    if problem.is_mostly_tangent and not problem.zeros_exceed(_MOST_ZEROS):
-        last = LBFGSB()
-    outcome = yield from population.run(best, last)
-    return outcome._replace(alternatives=(outcome.iterate,))
+def _first_able(problem: Problem, *stages: Stage) -> Stage:
+    """Failing all, the last, which will say why it cannot."""
+    return next((stage for stage in stages if stage.scope.serves(problem)), stages[-1])
 
 
 def _typical_entry(iterate: Iterate, problem: Problem) -> float:

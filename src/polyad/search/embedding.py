@@ -6,12 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from polyad import checks
-from polyad.backends.protocol import Iterate, Matrix
-from polyad.objective.problem import Problem
-from polyad.search.spectral_start import subspace_start
+from polyad.backends.protocol import Matrix
 from polyad.solvers.em import Edit, shared_out
-from polyad.solvers.stage import Context, Moves, Scope
+from polyad.solvers.stage import Context
 
 # Products use einsum, not BLAS, which would start threads of its own.
 
@@ -26,34 +23,14 @@ _SHARPNESS = 4
 
 
 @dataclass(frozen=True)
-class Spectral(Edit):
-    """Replace the model by a spectral start with `extra` more components than the fit's rank.
+class EventClusters(Edit):
+    """`Spectral` for counts, with `extra` more components than the fit's rank."""
 
-    Rows are embedded by the leading eigenvectors of the degree-normalised sum of the pairwise
-    marginals. An event is the sum of its rows, and k-means++ on events gives the components.
-
-    Other losses start from least squares on the linked data, begun in the span of each mode's
-    leading singular vectors; or, on sparse events, from a Poisson search.
-    """
-
-    scope = Scope.ANY
     extra: int = 0
 
-    def __post_init__(self) -> None:
-        checks.whole_number("extra", self.extra, 0, checks.MAX_RANK)
-
     @property
-    def most_moves(self) -> None:
-        return None
-
-    def check(self, problem: Problem) -> None:
-        if self.extra:
-            Scope.UNFIXED.check("Spectral with extra components", problem)
-
-    def advance(self, start: Iterate, context: Context) -> Moves:
-        if context.engine.problem.is_counting:
-            return super().advance(start, context)
-        return subspace_start(start, context.rank + self.extra, context)
+    def _name(self) -> str:
+        return "Spectral"
 
     def _edited(self, counts: Matrix, context: Context) -> Matrix:
         em, clusters = context.engine.em, context.rank + self.extra

@@ -2,12 +2,15 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
-from polyad.objective.problem import Problem
-from polyad.search.annealing import CHEAP_CELLS, cost_in_cells
-from polyad.search.evolution import Search
+from polyad import checks
+from polyad.backends.protocol import Iterate
+from polyad.objective.problem import Problem, Scope
+from polyad.search.annealing import CHEAP_CELLS, Annealing, cost_in_cells
+from polyad.search.evolution import Evolution
 from polyad.solvers.driver import Run, Starts
+from polyad.solvers.stage import Context, Moves, Stage
 from polyad.tensor import Model
 
 #: Objectives this close, relative to the best's size or to the events if they are more, agree.
@@ -21,6 +24,42 @@ _CLOSE_NATS = 7
 _FIRST_SEARCHES, _SEARCHES, _SEARCHES_IF_CLOSE = 2, 3, 5
 _POOLED_EFFORT, _GENERAL_POOLED_EFFORT = 8, 0.3
 _MOST_POOLED, _MOST_AT_ONCE = 24, 16
+
+
+@dataclass(frozen=True)
+class Search(Stage, listed=True):
+    """Breed a small population of models, anneal the best, and converge by `PDNR`.
+
+    Under other losses, a ridge or fixed factors: heat or grow one model and cool it, in cycles.
+
+    Parameters
+    ----------
+    effort
+        Scales the generations; its root scales the population and the annealing.
+    spectral
+        Begin from a spectral start. Otherwise begin from the model that the stage is given.
+    partners
+        Models to make up the population, in place of random starts.
+    """
+
+    scope, is_schedule = Scope.ANY, True
+    effort: float = 1.0
+    spectral: bool = True
+    partners: Sequence[Model] = field(default=(), repr=False)
+
+    def __post_init__(self) -> None:
+        checks.real_number("effort", self.effort, "(0, 1e6]")
+        object.__setattr__(self, "partners", tuple(self.partners))
+        if not all(isinstance(partner, Model) for partner in self.partners):
+            raise TypeError("partners must be models")
+
+    def check(self, problem: Problem) -> None:
+        for partner in self.partners:
+            problem.check_given(partner, "a partner")
+
+    def advance(self, start: Iterate, context: Context) -> Moves:
+        kind = Evolution if Evolution.scope.serves(context.engine.problem) else Annealing
+        return kind(self.effort, self.spectral, self.partners).advance(start, context)
 
 
 def agreeing(runs: Sequence[Run], tolerance: float = AGREEMENT, scale: float = 0.0) -> int:
@@ -40,7 +79,7 @@ def run_searches(
     began = time.perf_counter()
     search = Search(spectral=init is None)
     runs = launcher.run(search, range(starts or _FIRST_SEARCHES), init)
-    if not problem.is_counting:
+    if not Evolution.scope.serves(problem):
         _seek_agreement(launcher, problem, runs, init, starts)
     elif not _has_no_rival(runs):
         if starts is None:

@@ -1,13 +1,11 @@
 """The search for counts: a small population of models, and the changes that breed more of them."""
 
 from collections.abc import Generator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from polyad import checks
 from polyad.backends.protocol import Iterate
-from polyad.objective.problem import Problem
-from polyad.search.annealing import anneal
-from polyad.search.embedding import Spectral
+from polyad.objective.problem import Scope
+from polyad.search.embedding import EventClusters
 from polyad.search.merging import Merge, Prune, Regroup
 from polyad.search.population import SETTLED, Population
 from polyad.search.structure import Grow, Pool, Shake, Split
@@ -94,53 +92,28 @@ class Changes:
         return [*self._reduction(), *(warming if self.context.random.random() < _HEAT else [])]
 
 
-# One search for the best optimum, as a schedule of the other stages (docs/search.md).
-
-
 _MEMBERS = 5
 _GENERATIONS = 4
 _ANNEALING_PASSES = 80
 
 
 @dataclass(frozen=True)
-class Search(Stage):
-    """Breed a small population of models, anneal the best, and converge by `PDNR`.
+class Evolution(Stage):
+    """Breed a small population of models, anneal the best, and converge. See `Search`."""
 
-    Under other losses, a ridge or fixed factors: heat or grow one model and cool it, in cycles.
-
-    Parameters
-    ----------
-    effort
-        Scales the generations; its root scales the population and the annealing.
-    spectral
-        Begin from a spectral start. Otherwise begin from the model that the stage is given.
-    partners
-        Models to make up the population, in place of random starts.
-    """
-
-    is_schedule = True
+    scope, is_schedule = Scope.EM, True
     effort: float = 1.0
     spectral: bool = True
-    partners: Sequence[Model] = field(default=(), repr=False)
-
-    def __post_init__(self) -> None:
-        checks.real_number("effort", self.effort, "(0, 1e6]")
-        object.__setattr__(self, "partners", tuple(self.partners))
-        if not all(isinstance(partner, Model) for partner in self.partners):
-            raise TypeError("partners must be models")
-
-    def check(self, problem: Problem) -> None:
-        for partner in self.partners:
-            problem.check_given(partner, "a partner")
+    partners: Sequence[Model] = ()
 
     def advance(self, start: Iterate, context: Context) -> Moves:
-        if not context.engine.problem.is_counting:
-            return (yield from anneal(start, context, self.effort, self.spectral, self.partners))
         members = round(_MEMBERS * self.effort**0.5 * _share_of_nonzeros(context))
         others = len(self.partners) or max(1, members - 1)
         population = Population(start, context, 1 + others)
         opening = (
-            [Spectral(spare_components(context.rank)), plain_passes(20)] if self.spectral else []
+            [EventClusters(spare_components(context.rank)), plain_passes(20)]
+            if self.spectral
+            else []
         )
         yield from population.breed(start, *opening, *pruning())
         if context.rank > 1:

@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from polyad import checks
 from polyad.backends.protocol import Matrix
-from polyad.search.structure import pruned
+from polyad.search.structure import UNFIXED, pruned
 from polyad.solvers.em import Edit, after_passes, information, totals
-from polyad.solvers.stage import Context, Scope
+from polyad.solvers.stage import Context
 from polyad.tensor import Model
 
 # The share of the surplus that one round merges away.
@@ -20,7 +20,7 @@ _NEARLY_FREE = 0.03
 
 
 @dataclass(frozen=True)
-class Merge(Edit):
+class Merge(Edit, listed=True):
     """Merge the pairs that cost least likelihood, a few at a time, down to the fit's rank.
 
     Parameters
@@ -52,7 +52,7 @@ class Merge(Edit):
 
 
 @dataclass(frozen=True)
-class Regroup(Edit):
+class Regroup(Edit, listed=True):
     """Merge down to the fit's rank at once, by the best grouping that a local search finds.
 
     `Merge` never undoes a merge. This swaps and moves components between random groups, and keeps
@@ -78,7 +78,7 @@ class Regroup(Edit):
 
 
 @dataclass(frozen=True)
-class Prune(Edit):
+class Prune(Edit, listed=True):
     """Go down to the fit's rank by dropping the least informative components.
 
     All the others share out their events. A diffuse component is cheap to lose in this way,
@@ -86,7 +86,7 @@ class Prune(Edit):
     rest can best take over.
     """
 
-    scope = Scope.UNFIXED
+    scope = UNFIXED
 
     def _reshaped(self, model: Model, context: Context) -> Model:
         return pruned(model, context)

@@ -1,11 +1,16 @@
-"""The spectral start for any loss: solve an easier problem, from its leading singular vectors."""
+"""The spectral start for any problem."""
 
-from dataclasses import replace
+from collections.abc import Generator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
+from polyad import checks
 from polyad.backends.protocol import Iterate
-from polyad.search.structure import joined
+from polyad.objective.problem import Problem, Scope
+from polyad.search.embedding import EventClusters
+from polyad.search.evolution import Evolution
+from polyad.search.structure import UNFIXED, joined
 from polyad.solvers.als import ALS
 from polyad.solvers.factors import random_start, without_zeros
 from polyad.solvers.stage import Context, Move, Moves, Outcome, Stage, Stop, observed
@@ -13,34 +18,61 @@ from polyad.tensor import Model
 
 _LEAST_SQUARES = ALS(30, tol=1e-3)
 # Least squares leaves zeros where other losses have their steepest slopes.
-_LIFT = 0.01
+_LIFT, _LIFT_OF_EVENTS = 0.01, 1e-6
 
 
-def subspace_start(start: Iterate, rank: int, context: Context) -> Moves:
+@dataclass(frozen=True)
+class Spectral(Stage, listed=True):
+    """Replace the model by a spectral start with `extra` more components than the fit's rank.
+
+    Rows are embedded by the leading eigenvectors of the degree-normalised sum of the pairwise
+    marginals. An event is the sum of its rows, and k-means++ on events gives the components.
+
+    Other losses start from least squares on the linked data, begun in the span of each mode's
+    leading singular vectors; or, on sparse events, from a Poisson search.
+    """
+
+    scope = Scope.ANY
+    extra: int = 0
+
+    def __post_init__(self) -> None:
+        checks.whole_number("extra", self.extra, 0, checks.MAX_RANK)
+
+    def check(self, problem: Problem) -> None:
+        if self.extra and (obstacle := UNFIXED.obstacle(problem)):
+            raise ValueError(f"Spectral with extra components cannot serve {obstacle}")
+
+    def advance(self, start: Iterate, context: Context) -> Moves:
+        if (clusters := EventClusters(self.extra)).scope.serves(context.engine.problem):
+            return clusters.advance(start, context)
+        return _from_surrogate(start, context.rank + self.extra, context)
+
+
+def _from_surrogate(start: Iterate, rank: int, context: Context) -> Moves:
     """Least squares on the linked data, or the Poisson search if the data is sparse events."""
-    from polyad.search.evolution import Search
-
     problem = context.engine.problem
     engine, constant = context.engine.surrogate
     has_constant = constant != 0 and not problem.fixed
     easier = replace(context, engine=engine, rank=max(1, rank - has_constant))
-    model = random_start(engine.problem, easier.rank, context.random)
-    stage: Stage | None = Search() if engine.problem.is_counting else None
-    if engine.problem.is_least_squares:
-        stage, model = _LEAST_SQUARES, _in_subspaces(model, easier)
-    if stage:
+
+    def solved(stage: Stage, model: Model) -> Generator[Move, None, Model]:
         # Its moves belong to another objective. They only let the driver stop this one.
         moves = stage.advance(engine.evaluate(model), easier)
         outcome = yield from observed(moves, lambda move: Move("Spectral", move.iteration, start))
-        model = outcome.iterate.model()
-    if engine.problem.is_counting:
+        return outcome.iterate.model()
+
+    model, lift = random_start(engine.problem, easier.rank, context.random), _LIFT
+    if Evolution.scope.serves(engine.problem):
+        model, lift = (yield from solved(Evolution(), model)), _LIFT_OF_EVENTS
         scale = problem.typical / engine.problem.average
         model = Model(model.weights * scale, model.factors, model.modes)
+    elif _LEAST_SQUARES.scope.serves(engine.problem):
+        model = yield from solved(_LEAST_SQUARES, _in_subspaces(model, easier))
     if has_constant:
         level = Model([constant], [np.ones((size, 1)) for size in model.shape], model.modes)
         model = joined(model, level, (1, 1)) if rank > 1 else level
     if problem.nonnegative and engine is not context.engine:
-        model = without_zeros(model, problem, 1e-6 if engine.problem.is_counting else _LIFT)
+        model = without_zeros(model, problem, lift)
         model = Model(abs(model.weights), model.factors, model.modes)
     reached = context.engine.evaluate(problem.normalised(model))
     yield Move("Spectral", 1, reached)

@@ -7,13 +7,16 @@ import numpy as np
 
 from polyad import checks
 from polyad.backends.protocol import Factors, Iterate, Matrix
-from polyad.objective.problem import Problem
+from polyad.objective.problem import Problem, Scope
+from polyad.objective.terms import Constraint, Penalty, Ridge
 from polyad.solvers.em import Edit, counts_of, noise, shared_out, totals
 from polyad.solvers.factors import as_model, balanced, random_start, without_zeros
-from polyad.solvers.stage import Context, Move, Moves, Outcome, Scope, Stage, Stop, observed
+from polyad.solvers.stage import Context, Move, Moves, Outcome, Stage, Stop, observed
 from polyad.tensor import Model
 from polyad.tensor.arrays import Doubles
 
+#: A fixed factor has no column for a new component.
+UNFIXED = Scope(terms=(Constraint, Penalty, Ridge))
 # The share of the events that new components start with.
 _NEW_SHARE = 0.2
 
@@ -28,10 +31,10 @@ class _Adding(Edit):
 
 
 @dataclass(frozen=True)
-class Grow(_Adding):
+class Grow(_Adding, listed=True):
     """Add `extra` random components, by default as many as the fit's rank."""
 
-    scope = Scope.UNFIXED
+    scope = UNFIXED
 
     def _reshaped(self, model: Model, context: Context) -> Model:
         return grown(model, self.extra or context.rank, context)
@@ -43,7 +46,7 @@ class Grow(_Adding):
 
 
 @dataclass(frozen=True)
-class Split(_Adding):
+class Split(_Adding, listed=True):
     """Make `extra` more components by dividing some at random, heavy ones more often."""
 
     def _edited(self, counts: Matrix, context: Context) -> Matrix:
@@ -59,7 +62,7 @@ class Split(_Adding):
 
 
 @dataclass(frozen=True)
-class Shake(Edit):
+class Shake(Edit, listed=True):
     """Make this share of every row random. At 1, start afresh."""
 
     scope = Scope.ANY
@@ -78,10 +81,10 @@ class Shake(Edit):
 
 
 @dataclass(frozen=True)
-class Pool(Stage):
+class Pool(Stage, listed=True):
     """Add the components of another model, or of a stage's run from a fresh random start."""
 
-    scope = Scope.UNFIXED
+    scope = UNFIXED
     other: Stage | Model
 
     def __post_init__(self) -> None:
@@ -104,7 +107,7 @@ class Pool(Stage):
             moves = self.other.advance(engine.evaluate(fresh), context)
             # A checkpoint must not take the other stage's state for this one's.
             other = (yield from observed(moves, partial(Move._replace, state=None))).iterate
-        if engine.problem.is_counting:
+        if Scope.EM.serves(engine.problem):
             both = [counts_of(each, engine.em) for each in (start, other)]
             pooled = engine.em.evaluate(np.hstack(both) / 2)
         else:

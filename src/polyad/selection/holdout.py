@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from polyad.objective.problem import Problem
+from polyad.objective.problem import Problem, Scope
+from polyad.objective.terms import Constraint, Nonnegative, Penalty, Ridge
 from polyad.runtime.running import event_size, objective_of
 from polyad.search.structure import dropped
 from polyad.solvers.factors import balanced
@@ -103,7 +104,7 @@ def _sparse_fold(data: Observations, tensor: SparseTensor, held: NDArray[np.bool
 
 def _entries_fold(data: Observations, tensor: SparseTensor, held: NDArray[np.bool_]) -> Fold:
     kept, other = (
-        replace(data, tensor=tensor.with_values(tensor.values * p)) for p in (~held, held)
+        replace(data, source=tensor.with_values(tensor.values * p)) for p in (~held, held)
     )
     return Fold(kept, tensor.coords[held], tensor.values[held], other if data.zeros else None)
 
@@ -193,12 +194,14 @@ class CellSplit(NamedTuple):
         model = for_new_cells(model, self.problem)
         losses = cell_losses(model, self.fold, self.problem)
         if self.fold.other:  # The zeros' part is shared out evenly.
-            whole = objective_of(model, replace(self.problem, data=self.fold.other, ridge=0.0))
+            whole = objective_of(
+                model, replace(self.problem.keeping(Nonnegative), data=self.fold.other)
+            )
             losses += (min(whole, 1e100) - losses.sum()) / len(losses)
         return losses
 
     def evidence(self, whole: Model, own: Model) -> Doubles:
-        problem, kept = replace(self.problem, fixed={}), self.losses(own)
+        problem, kept = self.problem.keeping(Constraint, Penalty, Ridge), self.losses(own)
         scores = []
         for partner in match_components(whole, own, weight_penalty=False).second:
             without = dropped(balanced(own, problem), partner, problem)
@@ -210,7 +213,7 @@ class CellSplit(NamedTuple):
 def events_of(problem: Problem) -> SparseTensor | None:
     """The counts, if their events can be split."""
     tensor = problem.data.tensor
-    is_plain = problem.is_poisson and not problem.data.missing
+    is_plain = Scope.CP_APR.serves(problem) and not problem.data.missing
     return tensor if is_plain and isinstance(tensor, SparseTensor) else None
 
 

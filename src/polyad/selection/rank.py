@@ -99,7 +99,7 @@ class RankSelection:
             (
                 t.rank,
                 f"{t.loss:.6g}",
-                f"{t.gain:.3g} ({t.error:.2g})" * bool(place),
+                f"{t.gain:.3g} ({t.error:.2g})" if place else "",
                 f"{t.stability:.2f}",
             )
             for place, t in enumerate(self.trials)

@@ -9,6 +9,7 @@ import numpy as np
 
 from polyad import checks
 from polyad.backends.protocol import AdamSettings, AdamState, Engine, Iterate, State
+from polyad.objective.problem import Scope
 from polyad.solvers.factors import balanced
 from polyad.solvers.stage import Context, Move, Moves, Outcome, Stage, Stop
 from polyad.tensor import Model
@@ -20,7 +21,7 @@ POISSON_RATE, _RELATIVE_RATE = 1e-3, 1e-2
 
 
 @dataclass(frozen=True)
-class Adam(Stage):
+class Adam(Stage, listed=True):
     """GCP-Adam, for any loss.
 
     An epoch that ends worse than the one before is undone, and the rate decays. The first epoch
@@ -85,10 +86,13 @@ class Adam(Stage):
             0.5 / len(problem.free)
         )
         factors = [factor.T for factor in balanced(start.model(), problem)]
-        settings = self._settings(context.engine, entry)
+        # Counts keep Kolda and Hong's constants. Other data has units, which those must follow.
+        is_counts = Scope.CP_APR.serves(problem)
+        slope = 1.0 if is_counts else problem.spread / entry / sum(map(len, problem.modes))
+        settings = self._settings(context.engine, entry, slope)
         state = context.engine.start_adam(Model(np.ones(start.rank), factors), settings)
         kept, to_beat = start, math.inf
-        rate = float(self.rate or max(POISSON_RATE * problem.is_poisson, _RELATIVE_RATE * entry))
+        rate = float(self.rate or max(POISSON_RATE if is_counts else 0, _RELATIVE_RATE * entry))
         # A relative rate starts high, and needs more decays to end low.
         failures = self.failures or (2 if self.rate or rate == POISSON_RATE else 4)
         epoch = 0
@@ -111,11 +115,10 @@ class Adam(Stage):
             )
         return Outcome(kept, Stop.BUDGET if failures > 0 else Stop.STALLED)
 
-    def _settings(self, engine: Engine, entry: float) -> AdamSettings:
+    def _settings(self, engine: Engine, entry: float, slope: float) -> AdamSettings:
+        """Given a typical factor `entry`, and its typical gradient."""
         problem = engine.problem
         nonzeros, zeros = self.samples or (max(1000, math.ceil(3 * engine.nnz / 1000)),) * 2
-        # A typical entry's gradient, so that epsilon does not depend on the data's units.
-        slope = 1.0 if problem.is_poisson else problem.spread / entry / sum(map(len, engine.modes))
         return AdamSettings(
             nonzeros=nonzeros,
             zeros=zeros,

@@ -9,9 +9,9 @@ import numpy as np
 
 from polyad import checks
 from polyad.backends.protocol import Engine, Factors, Iterate, State
-from polyad.objective.problem import Problem
+from polyad.objective.problem import Problem, Scope
 from polyad.solvers.factors import as_iterate, balanced, stationarity
-from polyad.solvers.stage import Context, Move, Moves, Outcome, Scope, Stage, Stop
+from polyad.solvers.stage import Context, Move, Moves, Outcome, Stage, Stop
 from polyad.tensor.arrays import Doubles
 
 # A column that is clipped to nothing keeps this much of itself, so that it can come back.
@@ -25,7 +25,7 @@ _FIRST_MOMENTUM, _FASTER, _SLOWER, _MOST_MOMENTUM = 0.5, 1.1, 1.2, 0.95
 
 
 @dataclass(frozen=True)
-class ALS(Stage):
+class ALS(Stage, listed=True):
     """Solve for each mode in turn. The objective never rises.
 
     It honours ``fit(nonnegative=True)``, by coordinate descent within each mode.
@@ -132,7 +132,7 @@ def _sweep(factors: Factors, before: Factors, engine: Engine, rough: bool) -> tu
     ):
         factor, others = factors[axis], reduce(np.multiply, grams[:axis] + grams[axis + 1 :])
         if problem.ridge:
-            added = problem.penalties([gram.diagonal() for gram in grams])[1][axis]
+            added = problem.ridge_terms([gram.diagonal() for gram in grams])[1][axis]
         triangles = passes.observed_grams(factors, axis, others)
         energy, overlap, change = passes.least_squares(triangles, added, sides, factor)
         gain += change
@@ -142,7 +142,7 @@ def _sweep(factors: Factors, before: Factors, engine: Engine, rough: bool) -> tu
             factor[vanished] = _REMNANT * before[axis][vanished]
             grams[axis] = factor @ factor.T
     squares = [gram.diagonal() for gram in grams]
-    ridge = problem.penalties(squares)[0] - float(added @ squares[axis]) if problem.ridge else 0.0
+    ridge = problem.ridge_terms(squares)[0] - float(added @ squares[axis]) if problem.ridge else 0.0
     objective = max(0.0, problem.data.squares - 2 * overlap + energy + ridge)
     if not math.isfinite(objective + gain):
         raise ValueError("the data or the start span too wide a range for 64-bit numbers")

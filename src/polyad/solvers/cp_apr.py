@@ -14,14 +14,15 @@ from polyad.kernels.cp_apr.rules import (
     QuasiNewton,
     RowRule,
 )
+from polyad.objective.problem import Scope
 from polyad.solvers.factors import without_zeros
-from polyad.solvers.stage import Context, Move, Moves, Outcome, Scope, Stage, Stop
+from polyad.solvers.stage import Context, Move, Moves, Outcome, Stage, Stop
 from polyad.tensor import Model
 
 
 @dataclass(frozen=True)
 class _Alternating(Stage):
-    scope = Scope.POISSON
+    scope = Scope.CP_APR
     iterations: int = 1000
     inner: int = 10
     tol: float = 1e-4
@@ -60,7 +61,7 @@ class _Alternating(Stage):
 
 
 @dataclass(frozen=True)
-class MU(_Alternating):
+class MU(_Alternating, listed=True):
     """Multiplicative updates (Chi and Kolda, 2012). Only a kappa step can raise the objective.
 
     Parameters
@@ -86,7 +87,7 @@ class MU(_Alternating):
 
 
 @dataclass(frozen=True)
-class PDNR(_Alternating):
+class PDNR(_Alternating, listed=True):
     """Projected damped Newton steps for each row (Hansen, Plantenga and Kolda, 2015).
 
     The objective never rises. `iterations`, `inner` and `tol` are as for `MU`.
@@ -97,7 +98,7 @@ class PDNR(_Alternating):
 
 
 @dataclass(frozen=True)
-class PQNR(_Alternating):
+class PQNR(_Alternating, listed=True):
     """Projected L-BFGS steps for each row (Hansen, Plantenga and Kolda, 2015).
 
     The objective never rises. `iterations`, `inner` and `tol` are as for `MU`; `memory` is the

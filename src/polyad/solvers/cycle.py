@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 from polyad import checks
 from polyad.backends.protocol import Iterate
-from polyad.objective.problem import Problem
+from polyad.objective.problem import Problem, Scope
 from polyad.solvers.adam import POISSON_RATE, Adam
 from polyad.solvers.als import ALS
 from polyad.solvers.cp_apr import MU, PDNR, PQNR
@@ -47,7 +47,7 @@ class Cycle(Stage):
     >>> annealed = Cycle(lambda past: [Adam(epochs=2, rate=1e-2 / 2 ** len(past)), MU(50)], 5)
     """
 
-    is_schedule = True
+    scope, is_schedule = Scope.ANY, True
     stages: Sequence[Stage] | Strategy
     cycles: int = 1
     keep: Literal["last", "best"] = "last"

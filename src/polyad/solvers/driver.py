@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Protocol
 
 from polyad.backends.protocol import Iterate
+from polyad.objective.problem import Scope
 from polyad.solvers.stage import Context, Move, Stage, Stop
 from polyad.tensor import Model
 
@@ -100,7 +101,7 @@ def drive(start: int, stage: Stage, model: Model, context: Context, control: Con
         if last.rank != context.rank:
             raise ValueError(
                 f"the method ended with {last.rank} components, not {context.rank}; "
-                f"end it with {'Merge' if problem.is_counting else 'Prune'}()"
+                f"end it with {'Merge' if Scope.EM.serves(problem) else 'Prune'}()"
             ) from None
     except KeyboardInterrupt:
         control.interrupted.set()

@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from polyad import checks
 from polyad.backends.protocol import EMPasses, Engine, Iterate, Matrix
+from polyad.objective.problem import Scope
 from polyad.solvers.driver import Run
-from polyad.solvers.stage import Context, Move, Moves, Outcome, Scope, Stage, Stop
+from polyad.solvers.stage import Context, Move, Moves, Outcome, Stage, Stop
 from polyad.tensor import Model
 
 
@@ -59,7 +60,7 @@ def after_passes(em: EMPasses, counts: Matrix, powers: Iterable[float], momentum
 class Edit(Stage):
     """A stage that rewrites the counts in one move, or the model if it has no counts."""
 
-    scope = Scope.COUNTING
+    scope = Scope.EM
 
     @abstractmethod
     def _edited(self, counts: Matrix, context: Context) -> Matrix: ...
@@ -68,17 +69,21 @@ class Edit(Stage):
         raise TypeError(f"{type(self).__name__} serves only counts")
 
     @property
+    def _name(self) -> str:
+        return type(self).__name__
+
+    @property
     def most_moves(self) -> int | None:
         return 1
 
     def advance(self, start: Iterate, context: Context) -> Moves:
         engine = context.engine
-        if engine.problem.is_counting:
+        if Scope.EM.serves(engine.problem):
             counts = self._edited(counts_of(start, engine.em), context)
             reached = engine.em.evaluate(counts)
         else:
             reached = engine.evaluate(self._reshaped(start.model(), context))
-        yield Move(type(self).__name__, 1, reached)
+        yield Move(self._name, 1, reached)
         return Outcome(reached, Stop.BUDGET)
 
 
@@ -121,7 +126,7 @@ def measure_powers(iterate: Iterate, context: Context) -> Powers:
 
 
 @dataclass(frozen=True)
-class Temper(Stage):
+class Temper(Stage, listed=True):
     """EM with responsibilities raised to a power that rises evenly to 1.
 
     Heat frees single events that are stuck in the wrong component. It does not mend structure.
@@ -136,7 +141,7 @@ class Temper(Stage):
         The share of each pass's change that is added again before the next.
     """
 
-    scope = Scope.COUNTING
+    scope = Scope.EM
     power: float | None = None
     passes: int = 200
     momentum: float = 0.9
@@ -159,7 +164,7 @@ class Temper(Stage):
 
 
 @dataclass(frozen=True)
-class EM(Stage):
+class EM(Stage, listed=True):
     """Plain EM with momentum: the cheapest cooling, though it proves no convergence.
 
     Parameters
@@ -172,7 +177,7 @@ class EM(Stage):
         An objective to beat. The stage stalls once it is gaining too slowly to get there.
     """
 
-    scope = Scope.COUNTING
+    scope = Scope.EM
     passes: int = 300
     momentum: float = 0.9
     tol: float = 1e-6

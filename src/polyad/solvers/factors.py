@@ -1,7 +1,5 @@
 """Random starts, and models as the bare factors that ALS and gradient methods move."""
 
-import math
-
 import numpy as np
 
 from polyad.backends.protocol import Factors, Iterate
@@ -15,16 +13,13 @@ _LIFT = 1e-6
 
 def random_start(problem: Problem, rank: int, random: np.random.Generator) -> Model:
     """Uniform entries if nonnegative, or else normal ones, at the scale of the data."""
-    modes, cells = problem.modes, math.prod(float(len(mode)) for mode in problem.modes)
+    modes = problem.modes
     if problem.nonnegative:
         factors = [1 - random.random((len(mode), rank)) for mode in modes]
-        is_plain = problem.is_poisson and not problem.data.missing
-        weight = (problem.data.total if is_plain else problem.typical * cells) / rank
     else:
         factors = [random.standard_normal((len(mode), rank)) for mode in modes]
-        weight = 0.3 * problem.typical * math.sqrt(cells / rank)
     units = problem.normalised((np.ones(rank), factors)).factors
-    return Model(np.full(rank, weight), units, modes)
+    return Model(np.full(rank, problem.start_weight(rank)), units, modes)
 
 
 def without_zeros(model: Model, problem: Problem, lift: float = _LIFT) -> Model:

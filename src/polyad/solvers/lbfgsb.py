@@ -9,8 +9,9 @@ import numpy as np
 
 from polyad import checks
 from polyad.backends.protocol import Engine, Factors, Iterate
+from polyad.objective.problem import Scope
 from polyad.solvers.factors import as_iterate, balanced, stationarity, without_zeros
-from polyad.solvers.stage import Context, Move, Moves, Outcome, Scope, Stage, Stop, observed
+from polyad.solvers.stage import Context, Move, Moves, Outcome, Stage, Stop, observed
 from polyad.tensor import Model
 from polyad.tensor.arrays import Doubles
 
@@ -24,7 +25,7 @@ _REFRESH = 12
 
 
 @dataclass(frozen=True)
-class LBFGSB(Stage):
+class LBFGSB(Stage, listed=True):
     """Move all factors at once (Hong, Kolda and Duersch, 2020). The objective never rises.
 
     The Hessian's diagonal is the first guess that L-BFGS improves on, and bounds are kept by
@@ -137,7 +138,7 @@ class _Descent:
         problem, (entries, _, gradient) = self._problem, self._point
         factors = self._factors(entries)
         pairs = zip(
-            self._passes.curvatures(factors), problem.penalties(_squares(factors))[1], strict=True
+            self._passes.curvatures(factors), problem.ridge_terms(_squares(factors))[1], strict=True
         )
         measured = self._joined([curvature + 2 * ridge[:, None] for curvature, ridge in pairs])
         # Where nothing is curved, an entry may move by about its own size.
@@ -199,13 +200,7 @@ class _Descent:
 
     def _evaluate(self, entries: Doubles) -> _Point:
         factors = self._factors(entries)
-        objective, slopes = self._passes.gradient(factors)
-        if self._problem.ridge:
-            penalty, ridge = self._problem.penalties(_squares(factors))
-            objective += penalty
-            slopes = [
-                s + 2 * r[:, None] * f for s, r, f in zip(slopes, ridge, factors, strict=True)
-            ]
+        objective, slopes = self._problem.penalised(factors, *self._passes.gradient(factors))
         gradient = self._joined(slopes)
         is_finite = math.isfinite(objective + gradient.sum())
         return _Point(entries, objective if is_finite else math.inf, gradient)

@@ -1,47 +1,15 @@
-"""What a stage is, which problems it serves, and the words that all stages share."""
+"""What a stage is, and the words that all stages share."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator
 from dataclasses import dataclass
-from enum import Enum, StrEnum
+from enum import StrEnum
 from typing import ClassVar, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
 from polyad.backends.protocol import Engine, Iterate, State
-from polyad.objective.problem import MOST_EXACT_CELLS, Problem
-
-
-class Scope(Enum):
-    """What a stage needs of a problem, and the stages that need it."""
-
-    ANY = "Search, Adam, Spectral, Shake"
-    GRADIENT = "LBFGSB"
-    LEAST_SQUARES = "ALS"
-    POISSON = "MU, PDNR, PQNR"
-    COUNTING = "EM, Temper, Split, Merge, Regroup"
-    UNFIXED = "Grow, Pool, Prune"
-
-    def obstacle(self, problem: Problem) -> str:
-        """What keeps such a stage from the problem, if anything does."""
-        loss = f"the {problem.loss.name} loss"
-        if self is Scope.LEAST_SQUARES and not problem.is_least_squares:
-            return f"{loss}, only the gaussian"
-        if self is Scope.GRADIENT and problem.zeros_exceed(MOST_EXACT_CELLS):
-            return f"{loss} on more than {MOST_EXACT_CELLS:,} zeros, which its gradient must visit"
-        if self in {Scope.POISSON, Scope.COUNTING} and not problem.is_poisson:
-            if problem.loss.name != "poisson":
-                return f"{loss}, only the poisson"
-            return "a ridge" if problem.ridge else 'missing="zeros"'
-        return "fixed factors" if self in {Scope.COUNTING, Scope.UNFIXED} and problem.fixed else ""
-
-    def check(self, stage: str, problem: Problem) -> None:
-        if obstacle := self.obstacle(problem):
-            able = ", ".join(scope.value for scope in Scope if not scope.obstacle(problem))
-            raise ValueError(f"{stage} cannot serve {obstacle}. These stages can: {able}")
-
-
-# What a stage is, and the words that all stages share.
+from polyad.objective.problem import Problem, Scope
 
 
 class Stop(StrEnum):
@@ -100,18 +68,30 @@ class Outcome(NamedTuple):
 Moves: TypeAlias = Generator[Move, None, Outcome]
 
 
+_LISTED: list[type["Stage"]] = []
+
+
 class Stage(ABC):
     """An immutable recipe that advances a model. The driver may drop it after any move."""
 
-    scope: ClassVar[Scope] = Scope.ANY
+    scope: ClassVar[Scope] = Scope()
     #: Whether its first move is no worse than the start, whose objective it does not read.
     descends: ClassVar[bool] = False
     #: Whether it only runs other stages, through `Context.run`.
     is_schedule: ClassVar[bool] = False
 
+    def __init_subclass__(cls, listed: bool = False) -> None:
+        """A `listed` stage is suggested where another one cannot serve a problem."""
+        if listed:
+            _LISTED.append(cls)
+
     def check(self, problem: Problem) -> None:
         """Refuse a problem that the stage cannot serve, and name those that can."""
-        self.scope.check(type(self).__name__, problem)
+        if obstacle := self.scope.obstacle(problem):
+            able = ", ".join(sorted(k.__name__ for k in _LISTED if k.scope.serves(problem)))
+            raise ValueError(
+                f"{type(self).__name__} cannot serve {obstacle}. These stages can: {able}"
+            )
 
     @abstractmethod
     def advance(self, start: Iterate, context: Context) -> Moves:

@@ -8,7 +8,7 @@ import numpy as np
 from polyad.tensor.dense import DenseTensor
 from polyad.tensor.mode import Mode
 from polyad.tensor.model import Model
-from polyad.tensor.sparse import SparseTensor
+from polyad.tensor.sparse import SparseTensor, is_sharded
 
 
 def _library(value: object) -> str:
@@ -33,6 +33,8 @@ def foreign_tensor(source: Any) -> SparseTensor:
     library = _library(source)
     if isinstance(source, SparseTensor):
         return source
+    if is_sharded(source):
+        raise ValueError("this needs all cells in one process, but the tensor is sharded")
     if dense := foreign_array(source):
         return SparseTensor.from_dense(*dense)
     if library == "pyttb" and hasattr(source, "subs"):
@@ -75,6 +77,10 @@ def _xarray_modes(source: Any) -> list[Mode]:
 
 
 def _mode(name: str, index: Any) -> Mode:
+    """Whole numbers are as often ids as measurements, so only times and fractions are ordered."""
     is_time = index.dtype.kind == "M"
-    labels = index.astype(str) if is_time else index
-    return Mode(name, labels, ordered=is_time and index.is_monotonic_increasing)
+    if not (index.dtype.kind in "Mf" and index.is_monotonic_increasing):
+        return Mode(name, index.astype(str) if is_time else index)
+    if not is_time:
+        return Mode(name, index, kind="numbers")
+    return Mode(name, index.astype(str), kind="dates", zone=str(index.tz) if index.tz else None)

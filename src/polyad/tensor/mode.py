@@ -1,10 +1,11 @@
 """One axis of a tensor, and coordinates along several."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -14,11 +15,22 @@ from polyad.tensor import arrays
 
 MAX_ORDER = 32
 MAX_SIZE = 2**31 - 1
-
-#: The length of each calendar bin, in the unit of its labels' last digit.
-STEPS = {"hour": 60, "day": 1, "week": 7, "month": 1, "year": 1}
+MAX_BINS = 1_000_000
+_GLANCE = 1000
+_ISO_DATE = re.compile(r"\d{4}(-\d\d(-\d\d([T ]\d\d(:\d\d(:\d\d(\.\d+)?)?)?)?)?)?", re.ASCII)
 
 Labels: TypeAlias = tuple[str, ...] | tuple[int, ...] | range
+Kind: TypeAlias = Literal["labels", "numbers", "dates", "cyclic"]
+
+#: The length of each calendar bin, and how precisely its label gives its start.
+BINS: dict[str, Any] = {
+    "hour": np.timedelta64(60, "m"),
+    "day": np.timedelta64(1, "D"),
+    "week": np.timedelta64(7, "D"),
+    "month": np.timedelta64(1, "M"),
+    "year": np.timedelta64(1, "Y"),
+}
+CYCLES = "hour_of_day", "day_of_week", "month_of_year"
 
 
 @dataclass(frozen=True, init=False)
@@ -32,29 +44,79 @@ class Mode:
     labels
         Distinct labels. Whole numbers stay numbers; anything else is kept as text.
     ordered
-        Whether neighbouring labels belong together, as times do.
+        Whether neighbouring labels belong together, as times do. Every kind but labels is ordered.
+    kind
+        ``"labels"``, ``"numbers"``, ``"dates"`` or ``"cyclic"``. By default an ordered mode has
+        numbers or dates if its labels read as such. Whole numbers may stand for dates, as the
+        days of a trial do, if this says so.
+    unit
+        The size of a bin, such as ``"week"``, ``"hour_of_day"`` or ``"10"``. By default dates
+        have the unit that their spacing shows, if any.
+    zone
+        The time zone in which times were binned, if one was named.
+
+    Examples
+    --------
+    >>> Mode("wavelength", [400.5, 401], ordered=True).values
+    array([400.5, 401. ])
+    >>> Mode("when", ["2024-01-01", "2024-01-08"], ordered=True).unit
+    'week'
     """
 
     name: str
     labels: Labels
     ordered: bool
+    kind: Kind
+    unit: str
+    zone: str | None
 
-    def __init__(self, name: str, labels: Iterable[object], ordered: bool = False) -> None:
+    def __init__(
+        self,
+        name: str,
+        labels: Iterable[object],
+        ordered: bool = False,
+        *,
+        kind: Kind | None = None,
+        unit: str | None = None,
+        zone: str | None = None,
+    ) -> None:
         if not isinstance(name, str):
             raise TypeError(f"a mode's name must be text, not {name!r}")
-        object.__setattr__(self, "name", name)
-        object.__setattr__(self, "labels", _distinct_labels(name, labels))
-        object.__setattr__(self, "ordered", bool(ordered))
-
-    @property
-    def unit(self) -> str:
-        """What follows the column's name in a binned mode, such as ``"week"``."""
-        return self.name.rpartition(":")[2].lower() if self.ordered and ":" in self.name else ""
+        if not isinstance(unit, str | None) or not isinstance(zone, str | None):
+            raise TypeError(f"the unit and the zone of mode {name!r} must be text")
+        kept = _distinct_labels(name, labels)
+        if unit is None:
+            unit = _evident_unit(name, kept) if kind == "dates" or (ordered and not kind) else ""
+        if kind is None:
+            kind = _evident_kind(kept, unit) if ordered or unit else "labels"
+        checks.one_of("kind", kind, get_args(Kind))
+        ordered = bool(ordered) or kind != "labels"
+        vars(self).update(name=name, labels=kept, ordered=ordered, kind=kind, unit=unit, zone=zone)
+        if kind == "numbers" and _numbers(kept[:_GLANCE]) is None:
+            raise ValueError(f"the labels of mode {name!r} are not numbers")
+        if kind == "dates" and unit and (unit not in BINS or _dates(kept) is None):
+            raise ValueError(
+                f"mode {name!r} needs ISO dates as labels, and one of {', '.join(BINS)} as its unit"
+            )
 
     @property
     def is_timeline(self) -> bool:
         """Whether later data brings later labels: true of dates, but not of days of the week."""
-        return self.ordered and self.unit in {"", *STEPS}
+        return self.kind == "dates"
+
+    @property
+    def values(self) -> NDArray[Any]:
+        """Where each label lies: a number or its bin's lower edge, a date, or else its index."""
+        found: NDArray[Any] | None = None
+        if self.kind == "dates" and (self.unit or not _are_whole(self.labels)):
+            found = _dates(self.labels)
+        elif self.kind in {"numbers", "dates"}:
+            found = _numbers(self.labels)
+        return np.arange(len(self)) if found is None else found
+
+    def relabelled(self, labels: Iterable[object]) -> "Mode":
+        """A mode of the same name and kind."""
+        return replace(self, labels=labels)  # type: ignore[arg-type]
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -78,19 +140,60 @@ def _distinct_labels(name: str, labels: Iterable[Any]) -> Labels:
     return kept
 
 
-def step_of(unit: str, label: np.datetime64) -> np.timedelta64:
-    """From a calendar bin's label to the next one's."""
-    return np.timedelta64(STEPS[unit], np.datetime_data(label.dtype)[0])  # type: ignore[call-overload,no-any-return]
+def _are_whole(labels: Labels) -> bool:
+    return not labels or isinstance(labels[0], int)
+
+
+def _numbers(labels: Labels) -> NDArray[np.float64] | None:
+    """A bin of numbers has a label such as [10, 20)."""
+    try:
+        return np.array([float(str(each).lstrip("[").partition(", ")[0]) for each in labels])
+    except ValueError:
+        return None
+
+
+def _dates(labels: Labels) -> NDArray[np.datetime64] | None:
+    texts = [str(each) for each in labels[:MAX_BINS]]
+    if len(texts) < len(labels) or not all(map(_ISO_DATE.fullmatch, texts)):
+        return None
+    try:
+        return np.array(texts, "datetime64")
+    except ValueError:  # Such as 30 February.
+        return None
+
+
+def _evident_unit(name: str, labels: Labels) -> str:
+    """The one that `read` would have put in the name; or the longest that dates are spaced by."""
+    named = name.rpartition(":")[2].lower() if ":" in name else ""
+    if named in CYCLES or (named and _numbers(tuple(named.split("/"))) is not None):
+        return named
+    if (_are_whole(labels) and named != "year") or (dates := _dates(labels)) is None:
+        return ""
+    if named in BINS:
+        return named
+    for unit, step in reversed(BINS.items()):
+        starts = dates.astype(step.dtype.str.replace("m8", "M8"))
+        if (starts == dates).all() and len(dates) > 1 and np.diff(starts).min() == step:
+            return "" if (np.diff(starts) % step).astype(np.int64).any() else unit
+    return ""
+
+
+def _evident_kind(labels: Labels, unit: str) -> Kind:
+    if unit in CYCLES:
+        return "cyclic"
+    if unit in BINS:
+        return "dates"
+    if isinstance(labels, range) or _numbers(labels) is not None:
+        return "numbers"
+    return "labels" if _dates(labels) is None else "dates"
 
 
 def checked_shape(shape: Iterable[int]) -> tuple[int, ...]:
-    if not isinstance(shape, (tuple, Iterable)):
+    if not isinstance(shape, Iterable):
         raise TypeError(f"shape must be a sequence of sizes, not {shape!r}")
     sizes = tuple(shape)
     if not 2 <= len(sizes) <= MAX_ORDER:
         raise ValueError(f"a tensor has 2 to {MAX_ORDER} modes, not {len(sizes)}")
-    if set(map(type, sizes)) == {int} and 1 <= min(sizes) <= max(sizes) <= MAX_SIZE:
-        return sizes
     return tuple(
         checks.whole_number(f"the size of mode {axis}", size, 1, MAX_SIZE)
         for axis, size in enumerate(sizes)

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from polyad.tensor.arrays import Cells, Doubles
 from polyad.tensor.dense import DenseTensor
-from polyad.tensor.sparse import SparseTensor
+from polyad.tensor.mode import Mode
+from polyad.tensor.sparse import AnySparse, SparseTensor
 
 _SAMPLE = 512
 
@@ -24,13 +25,34 @@ class Observations:
     they are all the cells without an entry.
     """
 
-    tensor: SparseTensor | DenseTensor
+    source: AnySparse | DenseTensor
     missing_cells: Cells = field(default_factory=lambda: np.zeros((0, 0), np.int32))
     only_entries: bool = False
 
+    @property
+    def tensor(self) -> SparseTensor | DenseTensor:
+        """For work that reads the cells themselves."""
+        if not isinstance(self.source, SparseTensor | DenseTensor):
+            raise ValueError("this needs all cells in one process, but the tensor is sharded")
+        return self.source
+
+    @property
+    def modes(self) -> tuple[Mode, ...]:
+        return self.source.modes
+
+    @property
+    def stored(self) -> int:
+        """The number of values that are held."""
+        return self.source.cells if isinstance(self.source, DenseTensor) else self.source.nnz
+
+    @property
+    def lists_nonzeros(self) -> bool:
+        """Whether the tensor is sparse, and its zeros were observed."""
+        return isinstance(self.source, AnySparse) and not self.only_entries
+
     @cached_property
     def _has_nan(self) -> bool:
-        return isinstance(self.tensor, DenseTensor) and bool(np.isnan(self._stored_squares))
+        return isinstance(self.source, DenseTensor) and bool(np.isnan(self._stored_squares))
 
     @cached_property
     def _stored_squares(self) -> float:
@@ -46,25 +68,25 @@ class Observations:
     @property
     def zeros(self) -> int:
         """The observed cells that `values` leaves out."""
-        if isinstance(self.tensor, DenseTensor) or self.only_entries:
+        if not self.lists_nonzeros:
             return 0
-        return self.tensor.cells - self.tensor.nnz - len(self.missing_cells)
+        return self.source.cells - self.stored - len(self.missing_cells)
 
     @cached_property
     def count(self) -> int:
-        if isinstance(self.tensor, SparseTensor):
-            return self.tensor.nnz + self.zeros
+        if isinstance(self.source, AnySparse):
+            return self.source.nnz + self.zeros
         missing_cells = np.count_nonzero(np.isnan(self.tensor.values)) if self._has_nan else 0
         return self.tensor.cells - int(missing_cells)
 
     @property
     def missing(self) -> int:
-        return self.tensor.cells - self.count
+        return self.source.cells - self.count
 
     @cached_property
     def total(self) -> float:
-        if isinstance(self.tensor, SparseTensor):
-            return self.tensor.total
+        if isinstance(self.source, AnySparse):
+            return self.source.total
         return float(np.einsum("i->", self.values))
 
     @cached_property
@@ -88,13 +110,13 @@ class Observations:
         """The same cells, with a function of their stored values."""
         values = function(self.tensor.values)
         if isinstance(self.tensor, DenseTensor):
-            return replace(self, tensor=DenseTensor(values, self.tensor.modes))
-        return replace(self, tensor=self.tensor.with_values(values))
+            return replace(self, source=DenseTensor(values, self.tensor.modes))
+        return replace(self, source=self.tensor.with_values(values))
 
     @cached_property
     def unseen(self) -> list[NDArray[np.bool_]]:
         """For each mode, which slices have no observed cell."""
-        tensor = self.tensor
+        tensor = self.source
         if self.missing * max(tensor.shape) < tensor.cells:
             return [np.zeros(size, np.bool_) for size in tensor.shape]
         if isinstance(tensor, DenseTensor):

@@ -1,6 +1,7 @@
 """A sparse tensor in coordinate form."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -22,8 +23,59 @@ class Reading:
     notes: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True, init=False, eq=False)
-class SparseTensor:
+class AnySparse(ABC):
+    """What is known of a sparse tensor wherever its cells lie."""
+
+    shape: tuple[int, ...]
+    modes: tuple[Mode, ...]
+    reading: Reading
+
+    @property
+    def order(self) -> int:
+        """The number of modes."""
+        return len(self.shape)
+
+    @property
+    def cells(self) -> int:
+        """The number of cells, zeros included. It may exceed any fixed-width integer."""
+        return math.prod(self.shape)
+
+    @property
+    @abstractmethod
+    def nnz(self) -> int: ...
+
+    @property
+    @abstractmethod
+    def total(self) -> float: ...
+
+    @property
+    @abstractmethod
+    def least(self) -> float: ...
+
+    @abstractmethod
+    def marginal(self, axis: int) -> NDArray[np.float64]: ...
+
+    @abstractmethod
+    def identity(self) -> list[NDArray[Any]]: ...
+
+    @property
+    def hint_of_ids(self) -> str:
+        """A sentence for an error about size, if a mode is far too long for the nonzeros."""
+        longest = max(self.modes, key=len)
+        if len(longest) <= 100 * self.nnz:
+            return ""
+        return (
+            f". Mode {longest.name!r} has {len(longest):,} indices for {self.nnz:,} nonzeros: "
+            "if they are ids, read them as the labels of a table"
+        )
+
+    def __repr__(self) -> str:
+        axes = " x ".join(f"{mode.name} {len(mode):,}" for mode in self.modes)
+        return f"{type(self).__name__}({axes}; {self.nnz:,} nonzeros; total {self.total:,.10g})"
+
+
+@dataclass(frozen=True, init=False, eq=False, repr=False)
+class SparseTensor(AnySparse):
     """The nonzero cells of a tensor with named, labelled modes.
 
     The cells are copied, sorted by their coordinates and made read-only. Duplicates are
@@ -110,19 +162,9 @@ class SparseTensor:
         return dense
 
     @property
-    def order(self) -> int:
-        """The number of modes."""
-        return len(self.shape)
-
-    @property
     def nnz(self) -> int:
         """The number of nonzeros."""
         return len(self.values)
-
-    @property
-    def cells(self) -> int:
-        """The number of cells, zeros included. It may exceed any fixed-width integer."""
-        return math.prod(self.shape)
 
     @property
     def total(self) -> float:
@@ -133,15 +175,6 @@ class SparseTensor:
     def least(self) -> float:
         """The lowest of the values."""
         return float(self.values.min(initial=math.inf))
-
-    @property
-    def hint_of_ids(self) -> str:
-        """A sentence for an error about size, if a mode is far too long for the nonzeros."""
-        longest = max(self.modes, key=len)
-        return (
-            f". Mode {longest.name!r} has {len(longest):,} indices for {self.nnz:,} nonzeros: "
-            "if they are ids, read them as the labels of a table"
-        ) * (len(longest) > 100 * self.nnz)
 
     def identity(self) -> list[NDArray[Any]]:
         """Arrays that differ for different tensors."""
@@ -166,9 +199,10 @@ class SparseTensor:
         # Unpickled arrays are writable; going through the constructor locks them again.
         return type(self), (self.coords, self.values, self.shape, self.modes, self.reading)
 
-    def __repr__(self) -> str:
-        axes = " x ".join(f"{mode.name} {len(mode):,}" for mode in self.modes)
-        return f"{self._KIND}({axes}; {self.nnz:,} nonzeros; total {self.total:,.10g})"
+
+def is_sharded(tensor: object) -> bool:
+    """Without importing the type, which needs Dask's libraries."""
+    return isinstance(tensor, AnySparse) and not isinstance(tensor, SparseTensor)
 
 
 def _checked_values(values: ArrayLike, coords: NDArray[Any]) -> NDArray[np.float64]:

@@ -19,6 +19,7 @@ from polyad.kernels.gcp import adam_steps, mttkrp, sampling
 from polyad.kernels.gcp.formulas import EMPTY
 from polyad.kernels.threads import Seat
 from polyad.losses.loss import Values
+from polyad.objective.problem import Scope
 from polyad.tensor import Model
 
 
@@ -147,7 +148,7 @@ class CpuAdam:
     def iterate(self) -> Iterate:
         store, width = self.store, packed.padded(self.rank)
         table = mttkrp.to_table(self.state.parameters, self.rank)
-        if store.problem.is_counting:
+        if Scope.EM.serves(store.problem):
             return cp_apr_sweeps.evaluate_table(store, self.team, table, self.rank, width)
         if not float(abs(table).max()) < 1e300 ** (1 / 2 / len(store.shape)):
             return Iterate.diverged(self.rank)

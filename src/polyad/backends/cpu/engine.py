@@ -17,6 +17,7 @@ from polyad.backends.team import Team
 from polyad.blas import one_blas_thread
 from polyad.kernels.cp_apr.rules import RowRule
 from polyad.kernels.packed import pack
+from polyad.objective.problem import Scope
 from polyad.tensor import Model, SparseTensor
 
 if TYPE_CHECKING:
@@ -54,7 +55,7 @@ class CpuEngine:
 
     def evaluate(self, model: Model, final: bool = False) -> Iterate:
         model, error = self.problem.checked(model), 0.0
-        if self.problem.is_poisson:
+        if Scope.CP_APR.serves(self.problem):
             value = cp_apr_sweeps.evaluate(self._store, self._team, pack(model, np.float64))
         else:
             with np.errstate(all="ignore"):
@@ -76,8 +77,8 @@ class CpuEngine:
 
     @cached_property
     def em(self) -> CpuEM:
-        if not self.problem.is_counting:
-            raise ValueError("only the Poisson loss, with no ridge or fixed factor, counts events")
+        if obstacle := Scope.EM.obstacle(self.problem):
+            raise ValueError(f"EM's passes cannot serve {obstacle}")
         return CpuEM(self._store, self._team)
 
     @cached_property

@@ -16,6 +16,7 @@ from polyad.backends.team import Team
 from polyad.kernels.gcp.sampling import are_listed
 from polyad.kernels.least_squares import least_squares, scratch_for
 from polyad.kernels.packed import Indices, Integers, Reals
+from polyad.losses import Gaussian
 from polyad.losses.loss import EXACT_ZERO, Bounded
 from polyad.objective.problem import ALWAYS_EXACT_CELLS, MOST_EXACT_CELLS, Problem
 from polyad.tensor import DenseTensor, Model, SparseTensor
@@ -55,11 +56,12 @@ class CpuGCP:
         self.can_be_rough = (
             self._is_dense and is_moderate and self._data.tensor.cells > _ROUGH_CELLS
         )
+        self._is_quadratic = type(self._problem.loss) is Gaussian and not self._data.missing
         self._buffers = SheetBuffers(team, store.shape)
         self._scratch = cache(scratch_for)
 
     def objective(self, model: Model, final: bool) -> tuple[float, float]:
-        """With the ridge; and its standard error."""
+        """With the penalties; and its standard error."""
         problem, factors = self._problem, [np.array(each.T, order="C") for each in model.factors]
         factors[0] *= model.weights[:, None]
         penalty = problem.penalty(model)
@@ -74,7 +76,7 @@ class CpuGCP:
         return penalty + value, error
 
     def gradient(self, factors: Factors) -> tuple[float, Factors]:
-        if self._is_dense and self._problem.is_least_squares and not self._data.missing:
+        if self._is_dense and self._is_quadratic:
             # Two products and no pass over the residuals, unless those are lost in the difference.
             sides = list(self.contractions(factors, list(range(len(factors))), rough=False))
             energy, slopes = closed_form(self._problem, factors)
@@ -85,7 +87,7 @@ class CpuGCP:
 
     def curvatures(self, factors: Factors) -> Factors:
         squares = [each**2 for each in factors]
-        if self._problem.is_least_squares and not self._data.missing:
+        if self._is_quadratic:
             return closed_curvatures(self._problem, squares)
         return self._sweep("curvature", factors, squares)[1]
 
@@ -256,7 +258,7 @@ def focused(store: Store, model: Model) -> Problem:
     cells = empty_cells_above(model, taken, least * (1 + 1e-9))
     stored = np.append(tensor.values, np.full(len(cells), EXACT_ZERO))
     listed = SparseTensor(np.vstack([tensor.coords, cells]), stored, tensor.shape, tensor.modes)
-    data = replace(problem.data, tensor=listed)
+    data = replace(problem.data, source=listed)
     return replace(problem, data=data, loss=Bounded(problem.loss))
 
 

@@ -13,7 +13,7 @@ from polyad.backends.team import Team
 from polyad.kernels.cp_apr import layout, likelihood
 from polyad.kernels.em import streams
 from polyad.kernels.packed import Integers
-from polyad.objective.problem import Problem
+from polyad.objective.problem import Problem, Scope
 from polyad.tensor import Model, SparseTensor
 
 if TYPE_CHECKING:
@@ -85,7 +85,7 @@ class Store:
         from polyad.kernels.gcp.sampling import source_of
 
         # Only Adam samples Poisson counts, and the stage after it needs the room.
-        if self.problem.is_poisson and self.sparse.nnz > _MOST_NONZEROS_REMEMBERED:
+        if Scope.CP_APR.serves(self.problem) and self.sparse.nnz > _MOST_NONZEROS_REMEMBERED:
             return source_of(self.problem.data, stratified)
         return self.once(f"source {stratified}", lambda: source_of(self.problem.data, stratified))
 

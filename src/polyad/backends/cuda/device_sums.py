@@ -49,7 +49,7 @@ class TritonDevice(Device):
         return values
 
     def products(self, rows: Any, weights: Any, tables: Any, modes: range, divide: bool) -> Any:
-        """See `kernels.gpu.sparse.add_products`."""
+        """See `kernels.triton_mttkrp.add_products`."""
         sums = torch.zeros_like(tables, dtype=torch.float64)
         choices = {"FIRST": modes.start, "LAST": modes.stop, "DIVIDE": divide}
         self._launch(
@@ -216,6 +216,7 @@ class GpuNonzeros(Nonzeros):
         self.room_for_starts = int(min((device.free_bytes() - held) / each, 2**15))
         self.xp, self.batcher, self._device = xp, Batcher(), device
         super().__init__(tensor)
+        self._coords = tensor.coords
 
         self._starts = first_rows(tensor.shape).tolist()
         self._rows = (
@@ -284,7 +285,7 @@ class GpuNonzeros(Nonzeros):
     def events_at(self, places: Doubles) -> NDArray[Any]:
         ends = self._values.cumsum(dim=0)
         cells = torch.searchsorted(ends, self.put(places) * ends[-1]).clamp(max=len(ends) - 1)
-        return self.tensor.coords.take(self.get(cells), axis=0)
+        return self._coords.take(self.get(cells), axis=0)
 
     def start_adam(self, engine: Engine, model: Model, settings: AdamSettings) -> GpuAdam:
         return GpuAdam.start(self._device, engine, self._rows, self._values, model, settings)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from polyad.backends.cpu.contractions import CellList, Formula, SheetBuffers
 from polyad.backends.cpu.cp_apr_sweeps import RowSolver, summed_logs
 from polyad.backends.cpu.em_passes import StreamPasses
-from polyad.backends.dask.shards import Shard, Shards, spread
+from polyad.backends.dask.shards import Shard, ShardedTensor, spread
 from polyad.backends.offloaded import Models, Nonzeros, Solved
 from polyad.backends.protocol import Factors, Matrix
 from polyad.backends.team import Team
@@ -30,8 +30,7 @@ from polyad.tensor.arrays import Doubles
 class ClusterNonzeros(Nonzeros):
     place, xp, has_newton = "a sharded tensor", np, True
 
-    def __init__(self, tensor: SparseTensor) -> None:
-        assert isinstance(tensor, Shards)
+    def __init__(self, tensor: ShardedTensor) -> None:
         super().__init__(tensor)
         self._shards = tensor
 

@@ -14,8 +14,7 @@ from polyad.executors import broadcast, gathered
 from polyad.kernels.packed import Indices, Integers
 from polyad.tensor import Mode, SparseTensor
 from polyad.tensor.arrays import Doubles
-from polyad.tensor.sharded import ShardedTensor, Totals
-from polyad.tensor.sparse import Reading
+from polyad.tensor.sparse import AnySparse, Reading
 
 # Dealing cells into shards, by Dask's worker-to-worker shuffle.
 
@@ -110,28 +109,48 @@ class Dealt(NamedTuple):
     futures: list[Any]
 
 
-class Shards(ShardedTensor):
-    """`base` holds each cell once. Other deals and layouts are made from it when first needed."""
+class ShardedTensor(AnySparse):
+    """Counts that a Dask cluster holds in shards. `polyad.read_sharded` makes one.
 
-    base: Dealt
-    totals: Any  # by shard of `base`
-    lengths: list[Integers]  # by mode and row: its cells
-    _kept: dict[Hashable, Any]
-    _lock: threading.RLock
+    `base` holds each cell once. Other deals and layouts are made from it when first needed.
+    """
 
     def __init__(self, client: Any, modes: tuple[Mode, ...], base: Dealt, reading: Reading) -> None:
-        shape = tuple(map(len, modes))
-        vars(self).update(client=client, base=base, _kept={}, _lock=threading.RLock())
-        found = client.map(_survey, base.futures, shape=shape, pure=False)
+        self.client, self.modes, self.base, self.reading = client, modes, base, reading
+        self.shape = tuple(map(len, modes))
+        self._kept: dict[Hashable, Any] = {}
+        self._lock = threading.RLock()
+        found = client.map(_survey, base.futures, shape=self.shape, pure=False)
         counts, leasts, totals, checksums = zip(
             *gathered(client, client.map(_head, found)), strict=True
         )
-        rows = np.split(self.summed(client.map(_tail, found)), np.cumsum(shape)[:-1], axis=1)
-        vars(self).update(
-            totals=np.array(totals), lengths=[each[1].astype(np.int64) for each in rows]
-        )
-        known = Totals(sum(counts), min(leasts), [each[0] for each in rows], sum(checksums) % 2**64)
-        super().__init__(client, modes, known, reading)
+        self._nnz: int = sum(counts)
+        self._least: float = min(leasts)
+        self._checksum: int = sum(checksums) % 2**64
+        rows = np.split(self.summed(client.map(_tail, found)), np.cumsum(self.shape)[:-1], axis=1)
+        self._marginals: list[Doubles] = [each[0] for each in rows]
+        #: By mode and row: its cells.
+        self.lengths: list[Integers] = [each[1].astype(np.int64) for each in rows]
+        #: By shard of `base`.
+        self.totals = np.array(totals)
+
+    @property
+    def nnz(self) -> int:
+        return self._nnz
+
+    @property
+    def total(self) -> float:
+        return float(self._marginals[0].sum())
+
+    @property
+    def least(self) -> float:
+        return self._least
+
+    def marginal(self, axis: int) -> Doubles:
+        return self._marginals[axis].copy()
+
+    def identity(self) -> list[Any]:
+        return [np.array([self.nnz, self._checksum], np.uint64), *self._marginals]
 
     @classmethod
     def dealt(

@@ -16,10 +16,9 @@ from numpy.typing import NDArray
 
 from polyad.io.tables import columns
 from polyad.tensor import Mode
-from polyad.tensor.mode import step_of
+from polyad.tensor.mode import BINS, MAX_BINS
 
 EARLIEST, LATEST = "1000-01-01", "9999-12-31T23:59:59.999999"
-MAX_BINS = 1_000_000
 DATE_ORDERS = {
     "day-first": "'%d %m %y', '%d %m %Y'",
     "month-first": "'%m %d %y', '%m %d %Y'",
@@ -62,10 +61,12 @@ UNITS = {
 }
 
 
-def binned(name: str, bins: NDArray[np.int64], unit: str) -> tuple[Mode, NDArray[np.intp]]:
+def binned(
+    name: str, bins: NDArray[np.int64], unit: str, zone: str | None
+) -> tuple[Mode, NDArray[np.intp]]:
     """A mode with every bin from the first to the last, and each bin's index in it."""
     if cycle := UNITS[unit].cycle:
-        return Mode(name, cycle, ordered=True), bins
+        return Mode(name, cycle, kind="cyclic", unit=unit, zone=zone), bins
     labels, first, last = UNITS[unit].labels, int(bins.min()), int(bins.max())
     if last - first >= MAX_BINS:
         start, end = labels(np.array([first, last]))
@@ -73,7 +74,9 @@ def binned(name: str, bins: NDArray[np.int64], unit: str) -> tuple[Mode, NDArray
             f"{name} runs from {start} to {end}, which is more than {MAX_BINS:,} bins; "
             "check those dates or take a longer unit"
         )
-    return Mode(name, labels(np.arange(first, last + 1)), ordered=True), bins - first
+    return Mode(
+        name, labels(np.arange(first, last + 1)), kind="dates", unit=unit, zone=zone
+    ), bins - first
 
 
 # Bins of numbers. They depend on no data, so that new data falls in the same ones.
@@ -120,7 +123,12 @@ class Intervals:
                 f"{name} runs from {self._label(first)} to {self._label(last)}, which is more "
                 f"than {MAX_BINS:,} bins; check those values or take wider bins"
             )
-        mode = Mode(name, map(self._label, range(first, last + 1)), ordered=True)
+        mode = Mode(
+            name,
+            map(self._label, range(first, last + 1)),
+            kind="numbers",
+            unit="/".join(f"{each:f}" for each in self.numbers),
+        )
         return mode, (bins - first).astype(np.intp)
 
     def spanning(self, name: str, labels: Iterable[object]) -> Mode:
@@ -136,9 +144,8 @@ class Intervals:
     def _label(self, number: int) -> str:
         if len(self.numbers) == 1:
             return f"[{number * self.numbers[0]:f}, {(number + 1) * self.numbers[0]:f})"
-        edges = (f"{edge:f}" for edge in self.numbers[max(number - 1, 0) : number + 1])
-        around = ["-inf"] * (number == 0) + [*edges] + ["inf"] * (number == len(self.numbers))
-        return f"[{', '.join(around)})"
+        edges = ["-inf", *(f"{edge:f}" for edge in self.numbers), "inf"]
+        return f"[{edges[number]}, {edges[number + 1]})"
 
 
 # What an analyst should know about a mode of dates.
@@ -162,7 +169,7 @@ def on_times(
         return
     for name, label in ("first", mode.labels[0]), ("last", mode.labels[-1]):
         start = np.datetime64(str(label))
-        low, high = start.astype("M8[s]"), (start + step_of(unit, start)).astype("M8[s]")
+        low, high = start.astype("M8[s]"), (start + BINS[unit]).astype("M8[s]")
         covered = (min(high, last) - max(low, first)) / (high - low)
         if 0 < covered < (0.9 if in_days else 0.5):
             yield f"{mode.name}: the data covers {covered:.0%} of the {name} bin, {label}"

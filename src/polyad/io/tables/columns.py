@@ -29,8 +29,8 @@ _SIGNED_GROUPED = re.compile("-?" + _GROUPED.pattern)
 class BadValue(Exception):
     """A text that cannot be read. Whoever knows the table adds where it stands."""
 
-    def __init__(self, text: str | None, problem: str) -> None:
-        self.text, self.problem = text, problem
+    def __init__(self, text: str | None, problem: str, kind: type[ValueError] = ValueError) -> None:
+        self.text, self.problem, self.kind = text, problem, kind
 
 
 def has_value(text: str | None) -> bool:
@@ -180,7 +180,7 @@ class Origin(NamedTuple):
         except BadValue as bad:
             value = "the value" if not bad.text else repr(bad.text[:60])
             where = f"{self.locate(place, bad.text) or self.name}, column {column!r}"
-            raise ValueError(f"{where}: {value} {bad.problem}") from None
+            raise bad.kind(f"{where}: {value} {bad.problem}") from None
 
 
 class Groups(NamedTuple):

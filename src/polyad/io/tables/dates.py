@@ -16,6 +16,10 @@ from polyad.io.tables.bins import DATE_ORDERS, EARLIEST, LATEST, UNITS
 from polyad.io.tables.columns import NO_VALUE, BadValue
 
 
+class AmbiguousDates(ValueError):
+    """Several orders of day and month fit all of a column's dates."""
+
+
 def literal(text: str) -> str:
     return "'" + text.replace("'", "''").replace("\0", "' || chr(0) || '") + "'"
 
@@ -43,7 +47,6 @@ def opened(name: str) -> Iterator[tuple[duckdb.DuckDBPyConnection, Path]]:
 # Reading times in their many spellings, in SQL.
 
 
-AMBIGUOUS = "is ambiguous; set dates to"
 _PLAIN_DATES = (
     "'%Y %m %d', '%Y %m', '%d %b %y', '%d %b %Y', '%d %B %Y', '%b %d %Y', '%B %d %Y', "
     "'%b %Y', '%B %Y', '%Y %b %d', '%A %B %d %Y', '%A %d %B %Y', '%a %d %b %Y', '%a %b %d %Y'"
@@ -182,14 +185,14 @@ def _readings(database: DuckDBPyConnection, orders: list[str]) -> list[int]:
         differing, example = misfits(f"time{possible[0]} != time{other}")
         if differing:
             choices = " or ".join(orders[place] for place in possible)
-            raise BadValue(example, f"{AMBIGUOUS} {choices}")
+            raise BadValue(example, f"is ambiguous; set dates to {choices}", AmbiguousDates)
     return possible
 
 
 def bin_of(option: str, time: object, unit: str, zone: str | None) -> int:
     """The number of the calendar bin that holds the time given as `since` or `until`."""
     is_whole_day = option == "until" and ":" not in str(time)
-    text = literal(str(time) + " 23:59:59" * is_whole_day)
+    text = literal(f"{time} 23:59:59" if is_whole_day else str(time))
     with opened(option) as (database, _):
         query = f"SELECT {bin_number(standard_time(f'({text})', 'VARCHAR', zone), unit)}"
         [(number,)] = database.execute(query).fetchall()

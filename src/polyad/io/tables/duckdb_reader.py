@@ -182,7 +182,8 @@ def grouped(parts: list[Any], request: Request) -> Iterator[Groups]:
     """
     first = parts[0].origin.name if isinstance(parts[0], CsvFile) else parts[0]
     name = str(first) if isinstance(first, str | Path) else python_reader.NAME
-    name += f" and {len(parts) - 1} more" * (len(parts) > 1)
+    if len(parts) > 1:
+        name += f" and {len(parts) - 1} more"
     wanted = [each.column for each in request.columns]
     with opened(name) as (database, scratch):
         if request.timezone is not None:

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from polyad.io.tables.bins import EARLIEST, LATEST, MAX_BINS, UNITS
+from polyad.io.tables.bins import EARLIEST, LATEST, UNITS
 from polyad.io.tables.columns import Column, Groups, Origin, places_of
 from polyad.io.tables.delimited import CsvFile
 from polyad.io.tables.request import Request, Wanted, positions
+from polyad.tensor.mode import MAX_BINS
 
 #: In bytes. Arrow is the quicker from here on, its import included.
 LARGEST_CSV = 500_000

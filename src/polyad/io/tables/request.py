@@ -16,6 +16,12 @@ from polyad.tensor.mode import MAX_ORDER
 # Finding the wanted columns in a header.
 
 
+class MissingColumn(ValueError):
+    def __init__(self, message: str, column: str = "") -> None:
+        super().__init__(message)
+        self.column = column
+
+
 def plain(name: str) -> str:
     """Less what does not matter in a column's name."""
     name = unicodedata.normalize("NFKC", name).strip().removeprefix("\ufeff")
@@ -42,7 +48,7 @@ def _position(table: str, header: Sequence[str], name: str) -> int:
         close = difflib.get_close_matches(name, header, n=1)
         listed = ", ".join(repr(column[:30]) for column in header[:30])
         hint = f"did you mean {close[0]!r}?" if close else f"its columns are {listed}"
-        raise ValueError(f"{table} has no column {name!r}; {hint}")
+        raise MissingColumn(f"{table} has no column {name!r}; {hint}", name)
     return found[0]
 
 

@@ -41,7 +41,7 @@ def sheet_as_csv(file: Path, wanted: Sequence[str], copy: Path) -> CsvFile:
     with copy.open("w", encoding="utf-8", newline="") as text:
         csv.writer(text, quoting=csv.QUOTE_ALL).writerows(map(_text, row) for row in sheets[name])
     others = [repr(other) for other in sheets if other != name and sheets[other]]
-    notes = [f"{file.name}: read the sheet {name!r}, not {', '.join(others)}"] * bool(others)
+    notes = [f"{file.name}: read the sheet {name!r}, not {', '.join(others)}"] if others else []
     table = CsvFile(copy, wanted, f"{file}, sheet {name!r}")
     table.origin = table.origin._replace(separator="", notes=tuple(notes))
     return table

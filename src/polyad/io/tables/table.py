@@ -26,7 +26,7 @@ from polyad.io.tables.columns import (
     measurements,
 )
 from polyad.io.tables.delimited import CsvFile
-from polyad.io.tables.request import Request, Wanted, plain
+from polyad.io.tables.request import MissingColumn, Request, Wanted, plain
 from polyad.tensor import DenseTensor, Mode, SparseTensor
 from polyad.tensor.sparse import Reading
 
@@ -37,9 +37,8 @@ def read_table(table: Any, request: Request) -> SparseTensor | DenseTensor:
         with ExitStack() as lasting:
             groups = _groups(table, request, lasting)
             return _tensor(groups, request)
-    except ValueError as error:
-        columns = (each.column for each in request.columns)
-        if any(":" in name and f"no column {name!r}" in str(error) for name in columns):
+    except MissingColumn as error:
+        if ":" in error.column:
             raise ValueError(f"{error} (time units are {', '.join(UNITS)})") from None
         raise
 
@@ -157,7 +156,11 @@ def _axes(request: Request, columns: list[Column]) -> Iterator[tuple[Mode, NDArr
         else:
             bins = np.array([column.bins[at] for at in used[place].tolist()])
             edges = wanted.edges
-            mode, found = edges.binned(name, bins) if edges else binned(name, bins, wanted.unit)
+            mode, found = (
+                edges.binned(name, bins)
+                if edges
+                else binned(name, bins, wanted.unit, request.timezone)
+            )
         indices = np.zeros(len(column.texts), np.int32)
         indices[used[place]] = found[: len(used[place])]
         yield mode, indices.take(column.ids)

@@ -7,6 +7,7 @@ and equal ones are worked out once. The mean is a polynomial in n and lam with w
 import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from itertools import compress
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -169,7 +170,7 @@ class Expansion:
         self, layer: Ends, vertices: int, known: dict[int, dict[bytes, int]], count: Counter
     ) -> None:
         shape = Shape(vertices, self._order, self._ordered)
-        for to_signal in [True] * self._signal + [False] * (vertices > 1):
+        for to_signal in compress((True, False), (self._signal, vertices > 1)):
             below, made = known[vertices - (1 if to_signal else 2)], 0
             for done, found in moves(layer, shape, 1, to_signal):
                 children = [below.setdefault(key, len(below)) for key in as_keys(found.ends)]
@@ -197,7 +198,7 @@ class Expansion:
         fewer = max(1, vertices - 2)
         later = below * self._work_of_one(fewer, moves_each * (fewer - 1) / (vertices - 1))
         if later > _MOST_WORK_IN_A_LAYER[self._ordered] or self._work + this + later > _MOST_WORK:
-            scope = "the noise alone, " * self._signal
+            scope = "the noise alone, " if self._signal else ""
             raise ValueError(
                 f"this mean is too densely wired to find exactly: its {self._vertices} copies of T "
                 f"lead to more than {below:,} diagrams of {vertices - 2}; ask for {scope}a lower k "

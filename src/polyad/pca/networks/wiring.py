@@ -53,7 +53,8 @@ class Wiring:
         return [piece(group) for group in groups]
 
     def __str__(self) -> str:
-        return f"{','.join(self.copies)}->{self.rows}{',' * bool(self.columns)}{self.columns}"
+        sides = f"{self.rows},{self.columns}" if self.columns else self.rows
+        return f"{','.join(self.copies)}->{sides}"
 
 
 def letters() -> Iterator[str]:
