@@ -1,11 +1,14 @@
 import itertools
 import math
+import platform
+import sys
 
 import numpy as np
 import pytest
 
 from polyad import pca
 from polyad.kernels.simd import FEATURES
+from polyad.pca import fibres
 from polyad.pca.fibres import ByteFibres
 from polyad.pca.linalg import on_threads
 from polyad.pca.methods.chains import RoundedTensor
@@ -204,3 +207,9 @@ for array in *cubes, *(random.normal(size=shape) for shape in shapes):
     assert max(float(errors[0]), float(errors[5])) < 0.004
     # Fewer entries average less of the rounding away.
     assert max(map(float, errors)) < 0.03
+
+
+@pytest.mark.skipif("+dotprod" not in FEATURES and sys.platform != "darwin", reason="may lack SDOT")
+@pytest.mark.skipif(platform.machine() not in {"aarch64", "arm64"}, reason="needs an ARM processor")
+def test_arm_takes_byte_products_by_its_dot_product():
+    assert fibres._add_dots is fibres._by_neon

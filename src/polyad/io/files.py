@@ -6,7 +6,6 @@ import gzip
 import os
 import secrets
 import shutil
-import stat
 import sys
 import tempfile
 import time

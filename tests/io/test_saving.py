@@ -17,7 +17,7 @@ import polyad
 from polyad.runtime.checkpoint import Journal
 from tests.running import posix_only, windows_only
 
-FROZEN = Path(__file__).parent / "data" / "model-v1.npz"
+FROZEN = Path(__file__).parents[1] / "data" / "model-v1.npz"
 FIT = polyad.load(FROZEN)
 WRITERS = {
     "fit": FIT.save,

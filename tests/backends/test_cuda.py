@@ -15,9 +15,9 @@ from polyad.pca.observed import Observed
 from polyad.runtime.placement import Placement
 from polyad.solvers.driver import Control
 from tests import oracles
+from tests.backends.test_conformance import TENSORS, assert_same_fit
 from tests.running import python
-from tests.test_adam import exact_gradient
-from tests.test_engines import TENSORS, assert_same_fit
+from tests.solvers.test_adam import exact_gradient
 
 
 def outside_the_interpreter(script):

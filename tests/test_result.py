@@ -10,7 +10,7 @@ from matplotlib import pyplot
 import polyad
 from tests import oracles
 from tests.planting import LOSSES, planted
-from tests.test_general import hidden, lenient
+from tests.solvers.test_any_loss import hidden, lenient
 
 
 @pytest.mark.parametrize("loss", LOSSES)

@@ -19,7 +19,7 @@ from polyad.stages import EM, Grow, Merge, Pool, Prune, Shake, Spectral, Temper
 from polyad.tensor import Observations
 from tests import oracles
 from tests.planting import LOSSES, planted
-from tests.test_adam import sampled_gradients
+from tests.solvers.test_adam import sampled_gradients
 from tests.test_fit import AWKWARD
 
 every_loss = pytest.mark.parametrize("loss", LOSSES)

@@ -24,7 +24,7 @@ from tests.oracles import labelled_cells, same_bits, same_cells
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
-FROZEN = Path(__file__).parent / "data" / "model-v1.npz"
+FROZEN = Path(__file__).parents[1] / "data" / "model-v1.npz"
 BITS = [
     *(bytes([byte]) for byte in b"\0\xff\t\n\r \"',;|#%-+._e019:/"),
     *(b"nan", b"inf", b"1e308", b"2147483648", b"9" * 30, b"//", b"\r\n", b'""', b"\xc2\xa0"),

@@ -17,7 +17,7 @@ from tests.running import posix_only
 
 pytestmark = posix_only
 
-FROZEN = Path(__file__).parent / "data" / "model-v1.npz"
+FROZEN = Path(__file__).parents[1] / "data" / "model-v1.npz"
 CHILD = """
 import contextlib, io, json, resource, sys
 import duckdb

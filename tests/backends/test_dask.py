@@ -16,8 +16,8 @@ from polyad import MU, PDNR
 from polyad.executors import gathered
 from polyad.experiments.phase import plan_for, run_experiment
 from tests import oracles
+from tests.backends.test_conformance import TENSORS, as_parquet, assert_same_fit
 from tests.running import posix_only
-from tests.test_engines import TENSORS, as_parquet, assert_same_fit
 
 
 @pytest.fixture(scope="module", params=["threads", "processes", "dask"])

@@ -48,7 +48,7 @@ def test_everything_comes_back(fit, tmp_path):
 
 def test_a_file_of_format_version_1_opens_whole():
     """The file is frozen: later versions of polyad must still read it."""
-    fit = polyad.load(Path(__file__).parent / "data" / "model-v1.npz")
+    fit = polyad.load(Path(__file__).parents[1] / "data" / "model-v1.npz")
     days = [f"2024-{day}" for day in ("02-26", "02-27", "02-28", "02-29", "03-01", "03-02")]
     assert fit.model.modes == (
         Mode("who", ["007", "ann", "zoë"]),

@@ -9,8 +9,8 @@ from pyarrow import parquet
 
 import polyad
 from polyad.io.tables import arrow_reader as arrow
+from tests.io.test_fuzz import mutated, rounds
 from tests.oracles import labelled_cells
-from tests.test_fuzz import mutated, rounds
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(left out|differ only|lie far)")
 
