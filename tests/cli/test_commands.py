@@ -94,7 +94,7 @@ def test_descriptions_sum_up_times_and_keep_labels_inert():
 def test_a_small_table_is_read_without_a_database(tmp_path):
     (tmp_path / "t.csv").write_text("who,when\nann,2024-03-04 10:00\n")
     script = "import sys, polyad; polyad.read('t.csv', ['who', 'when:day']); print(*sys.modules)"
-    script = script.replace("t.csv", str(tmp_path / "t.csv"))
+    script = script.replace("t.csv", (tmp_path / "t.csv").as_posix())
     result = subprocess.run(
         [sys.executable, "-c", script], capture_output=True, text=True, check=True
     )

@@ -58,8 +58,6 @@ Chains = TypeVar("Chains", NDArray[np.float32], NDArray[np.float64])
 
 # Entries of this size stay in range in single precision, even when squared.
 _SAFE_SIZES = 1e-10, 1e10
-# Up to here, a call to NumPy costs more than its arithmetic.
-_FEW_ENTRIES = 2**13
 _TINY: dict[int, Any] = {4: np.finfo(np.float32).tiny, 8: np.finfo(np.float64).tiny}
 
 
@@ -186,19 +184,10 @@ class Observed:
     def normalised(self, chains: Chains) -> Chains:
         """Scale each block of each chain to length 1, in place. A block of zeros stays."""
         tiny = _TINY[chains.itemsize]
-        if len(self.blocks) > 1 and chains.size <= _FEW_ENTRIES:
-            squares = self._members.astype(chains.dtype, copy=False) @ (chains * chains)
-            chains /= np.sqrt(squares + tiny).repeat(self.lengths, axis=0)
-            return chains
         for block in self.blocks:
             part = chains[block]
             part /= np.sqrt(np.einsum("ij,ij->j", part, part) + tiny)
         return chains
-
-    @cached_property
-    def _members(self) -> NDArray[np.float32]:
-        """For each block, ones in its rows of a chain."""
-        return np.eye(len(self.blocks), dtype=np.float32).repeat(self.lengths, axis=1)
 
     def gaussian(self, random: np.random.Generator, count: int) -> Array:
         """Chains of independent entries, whose blocks have a length near 1."""

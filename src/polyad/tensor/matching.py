@@ -5,7 +5,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from polyad.tensor import arrays
 from polyad.tensor.arrays import Doubles, unit_columns
 from polyad.tensor.model import Model
 
@@ -25,16 +24,9 @@ def cosines(a: Model, b: Model) -> NDArray[np.float64]:
 
 def _compared(a: Model, b: Model) -> tuple[Doubles, Doubles, Doubles]:
     """Those products, and the weights that each model's components have with unit columns."""
-    products, weights = np.ones((a.rank, b.rank)), [a.weights, b.weights]
-    for pair in zip(a.factors, b.factors, strict=True):
-        lengths = [np.sqrt(arrays.squares(factor)) for factor in pair]
-        weights = [each * length for each, length in zip(weights, lengths, strict=True)]
-        if all(length.all() for length in lengths):
-            products *= pair[0].T @ pair[1] / lengths[0][:, None] / lengths[1]
-        else:
-            first, second = (unit_columns(np.ones(1), [factor], 2)[1][0] for factor in pair)
-            products *= first.T @ second
-    return products, weights[0], weights[1]
+    (own, left), (other, right) = (unit_columns(each.weights, each.factors, 2) for each in (a, b))
+    products = np.prod([x.T @ y for x, y in zip(left, right, strict=True)], axis=0)
+    return products, own, other
 
 
 def match_components(a: Model, b: Model, *, weight_penalty: bool = True) -> Matching:

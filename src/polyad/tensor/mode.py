@@ -11,7 +11,6 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from polyad import checks
-from polyad.tensor import arrays
 
 MAX_ORDER = 32
 MAX_SIZE = 2**31 - 1
@@ -250,7 +249,9 @@ def checked_coords(coords: ArrayLike, shape: tuple[int, ...]) -> NDArray[Any]:
     if array.dtype.kind == "f" and (fractional := array != np.floor(array)).any():
         row, axis = np.argwhere(fractional)[0]
         raise ValueError(f"coords[{row}] has index {array[row, axis]} in mode {axis}: not whole")
-    if array.min() < 0 or (arrays.reduced(np.maximum, array) >= shape).any():
+    if array.min() < 0 or any(
+        each.max() >= size for each, size in zip(array.T, shape, strict=True)
+    ):
         row, axis = np.argwhere((array < 0) | (array >= shape))[0]
         raise ValueError(
             f"coords[{row}] has index {array[row, axis]} in mode {axis}, "

@@ -10,8 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from polyad import checks
-from polyad.tensor import arrays
-from polyad.tensor.arrays import khatri_rao, split_of
+from polyad.tensor.arrays import khatri_rao, split_of, unit_columns
 from polyad.tensor.mode import Mode, checked_coords, checked_shape, modes_for
 
 _BLOCK_ENTRIES = 1 << 16
@@ -86,7 +85,7 @@ class Model:
     @property
     def peaks(self) -> NDArray[np.float64]:
         """The size of each component's largest value."""
-        highest = (arrays.reduced(np.maximum, abs(each)) for each in self.factors)
+        highest = (abs(each).max(axis=0) for each in self.factors)
         return math.prod(highest, start=abs(self.weights))
 
     @property
@@ -103,7 +102,7 @@ class Model:
         A column of zeros becomes uniform, and its component's weight zero.
         """
         checks.whole_number("norm", norm, 1, 2)
-        return self.of_checked(*arrays.unit_columns(self.weights, self.factors, norm), self.modes)
+        return self.of_checked(*unit_columns(self.weights, self.factors, norm), self.modes)
 
     def select(self, components: ArrayLike) -> Self:
         """The model made of the given components, in the given order."""
@@ -193,5 +192,5 @@ def smoothed(model: Model, event: float = 1.0) -> Model:
     factors = []
     for factor in model.factors:
         given = _DISCOUNT * np.minimum(factor, event / np.maximum(model.weights, event))
-        factors.append(factor - given + arrays.reduced(np.add, given) / len(given))
+        factors.append(factor - given + given.mean(axis=0))
     return Model(model.weights, factors, model.modes)

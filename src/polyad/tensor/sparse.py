@@ -144,14 +144,9 @@ class SparseTensor(AnySparse):
         shape = checked_shape(dense.shape)
         checks.fits_in_memory(f"finding the nonzeros of shape {shape}", dense.size)
         places = np.flatnonzero(dense != 0)
-        values, coords = dense.take(places), np.empty((len(places), len(shape)), np.int32)
-        # Three times as fast as argwhere.
-        places = places.astype(np.min_scalar_type(dense.size))
-        for axis in range(len(shape) - 1, 0, -1):
-            before, places = places, places // shape[axis]
-            coords[:, axis] = before - places * shape[axis]
-        coords[:, 0] = places
-        cells = coords, _checked_values(values, coords)
+        coords = np.empty((len(places), len(shape)), np.int32)
+        coords.T[:] = np.unravel_index(places, shape)
+        cells = coords, _checked_values(dense.take(places), coords)
         return cls.__new__(cls)._hold(*cells, modes_for(shape, modes), Reading())
 
     def to_dense(self) -> NDArray[np.float64]:
