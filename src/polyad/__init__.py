@@ -7,7 +7,8 @@ from polyad import losses, stages
 from polyad.fitting import DivergenceWarning, EmptyComponentWarning, fit
 from polyad.io.reading import read, read_model
 from polyad.io.writing import write
-from polyad.result import Fit, load
+from polyad.loading import load
+from polyad.result import Fit
 from polyad.search.ensemble import Search
 from polyad.selection.rank import select_rank
 from polyad.solvers.adam import Adam
@@ -22,12 +23,15 @@ from polyad.tensor.planted import planted
 if TYPE_CHECKING:
     from polyad import pca
     from polyad.io.sharding import read_sharded
+    from polyad.monitoring.monitor import Monitor
 else:
 
     def __getattr__(name: str) -> object:
         """Loads these on first use, so that a plain fit does not wait for them."""
         if name == "read_sharded":
             return import_module("polyad.io.sharding").read_sharded
+        if name == "Monitor":
+            return import_module("polyad.monitoring.monitor").Monitor
         if name != "pca":
             raise AttributeError(f"module 'polyad' has no attribute {name!r}")
         return import_module("polyad.pca")
@@ -47,6 +51,7 @@ __all__ = [
     "Fit",
     "Mode",
     "Model",
+    "Monitor",
     "Search",
     "SparseTensor",
     "fit",

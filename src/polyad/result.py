@@ -13,8 +13,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from polyad import checks
 from polyad.io.files import PathLike, check_writable, replacing
-from polyad.io.model_file import read_runs, write_runs
-from polyad.io.npz import MALFORMED, check_types
+from polyad.io.model_file import write_runs
+from polyad.io.npz import check_types
 from polyad.io.reading import read_like
 from polyad.losses import Loss, Poisson, as_loss
 from polyad.objective.arguments import problem_of
@@ -279,7 +279,6 @@ class Fit:
 
     def report(self, path: PathLike, title: str = "polyad report") -> None:
         """Write one self-contained HTML page: components, trust, unusual slices and the search."""
-
         check_writable(path)
         page = report_page(self, self._completed if self._summary.scores_counts else None, title)
         with replacing(path) as stream:
@@ -299,12 +298,15 @@ class Fit:
             self._write(path)
 
     def _write(self, path: PathLike) -> None:
+        write_runs(path, self.runs, self._about())
+
+    def _about(self) -> dict[str, Any]:
         about = {name: getattr(self, name) for name in _PLAIN_FIELDS}
         about["summary"] = asdict(self._summary)
-        about["reading"] = astuple(self.reading)
+        about["reading"] = self.reading.options, self.reading.notes
         about["selection"] = self.selection and astuple(self.selection)
         about["calibrations"] = list(self._calibrations.values())
-        write_runs(path, self.runs, about)
+        return about
 
     @cached_property
     def _smoothed(self) -> Model:
@@ -378,7 +380,6 @@ class Fit:
         return self.describe()
 
     def _repr_html_(self) -> str:
-
         return notebook_view(self)
 
     def __repr__(self) -> str:
@@ -474,37 +475,32 @@ def report_page(fit: "Fit", tensor: SparseTensor | None, title: str) -> str:
     )
 
 
-# `load`: a saved fit, and its data if that is given again.
+# A fit from its file, and its data if that is given again.
 
 
-def load(path: PathLike, tensor: Any = None, *, missing: Any = None, loss: Any = None) -> Fit:
-    """Open a saved fit.
+def fit_of(runs: Sequence[Run], about: dict[str, Any]) -> Fit:
+    options, notes = about.pop("reading")
+    if chosen := about.get("selection"):
+        trials = tuple(map(Trial._make, chosen[1]))
+        about["selection"] = RankSelection(chosen[0], trials, *chosen[2:])
+    calibrations = map(Calibration.from_json, about.pop("calibrations"))
+    summary = Summary(**about.pop("summary"))
+    fit = Fit(
+        tuple(runs),
+        **about,
+        reading=Reading(options, tuple(notes)),
+        _summary=summary,
+        _loss=None if summary.is_own_loss else as_loss(summary.loss),
+        _calibrations={each.free: each for each in calibrations},
+    )
+    _check(fit)
+    return fit
 
-    `trust`, `links`, `slice_fit` and `report` need the fitted `tensor` too; and its `missing`
-    cells and a custom `loss`, if it had them. `predict` needs a custom `loss` that has a `mean`.
-    """
-    runs, about = read_runs(path)
-    try:
-        options, notes = about.pop("reading")
-        if chosen := about.get("selection"):
-            trials = tuple(map(Trial._make, chosen[1]))
-            about["selection"] = RankSelection(chosen[0], trials, *chosen[2:])
-        calibrations = map(Calibration.from_json, about.pop("calibrations"))
-        summary = Summary(**about.pop("summary"))
-        fit = Fit(
-            tuple(runs),
-            **about,
-            reading=Reading(options, tuple(notes)),
-            _summary=summary,
-            _loss=None if summary.is_own_loss else as_loss(summary.loss),
-            _calibrations={each.free: each for each in calibrations},
-        )
-        _check(fit)
-    except (ValueError, *MALFORMED) as error:
-        raise ValueError(f"cannot load {path}: it is damaged ({error})") from None
+
+def with_data(fit: Fit, tensor: Any, missing: Any, loss: Any) -> Fit:
     if loss is not None:
-        if not summary.is_own_loss:
-            raise ValueError(f"loss is only for a custom one; this fit's is {summary.loss}")
+        if not fit._summary.is_own_loss:
+            raise ValueError(f"loss is only for a custom one; this fit's is {fit.loss}")
         fit = replace(fit, _loss=as_loss(loss))
     return fit if tensor is None else replace(fit, _problem=_problem(fit, tensor, missing))
 

@@ -19,6 +19,10 @@ _KINDS = {str: "U", int: "i", float: "fi"}
 
 def write_runs(path: PathLike, runs: Sequence[Run], about: Mapping[str, Any]) -> None:
     """Save the runs of a fit. `about` is any JSON that describes the fit as a whole."""
+    write_archive(path, *packed(runs, about))
+
+
+def packed(runs: Sequence[Run], about: Mapping[str, Any]) -> tuple[Any, dict[str, Any]]:
     header = {
         "format": FORMAT,
         "version": VERSION,
@@ -45,28 +49,31 @@ def write_runs(path: PathLike, runs: Sequence[Run], about: Mapping[str, Any]) ->
             arrays[f"run{number}/history/{column}"] = np.array(
                 [step[place] for step in run.history]
             )
-    write_archive(path, header, arrays)
+    return header, arrays
 
 
 def read_runs(path: PathLike) -> tuple[list[Run], dict[str, Any]]:
     file = existing(path)
     try:
-        header, arrays = read_archive(file)
-        if not isinstance(header, dict) or header.get("format") != FORMAT:
-            raise ValueError("it is not a polyad model file")
-        if header["version"] == 1:
-            header = _from_version_1(header)
-        elif header["version"] != VERSION:
-            raise ValueError(f"its format version is {header['version']}; upgrade polyad")
-        modes = [_mode_from_json(**mode) for mode in header["modes"]]
-        runs = [_run(arrays, number, modes, **run) for number, run in enumerate(header["runs"])]
-        if len({run.model.rank for run in runs}) != 1:
-            raise ValueError("it holds no run, or runs of different ranks")
-        return runs, dict(header["fit"])
+        return unpacked(*read_archive(file))
     except ValueError as error:
         raise ValueError(f"cannot load {file}: {error}") from None
     except MALFORMED as error:
         raise ValueError(f"cannot load {file}: it is damaged ({error})") from None
+
+
+def unpacked(header: Any, arrays: Mapping[str, Any]) -> tuple[list[Run], dict[str, Any]]:
+    if not isinstance(header, dict) or header.get("format") != FORMAT:
+        raise ValueError("it is not a polyad model file")
+    if header["version"] == 1:
+        header = _from_version_1(header)
+    elif header["version"] != VERSION:
+        raise ValueError(f"its format version is {header['version']}; upgrade polyad")
+    modes = [_mode_from_json(**mode) for mode in header["modes"]]
+    runs = [_run(arrays, number, modes, **run) for number, run in enumerate(header["runs"])]
+    if len({run.model.rank for run in runs}) != 1:
+        raise ValueError("it holds no run, or runs of different ranks")
+    return runs, dict(header["fit"])
 
 
 def _from_version_1(header: Any) -> Any:

@@ -55,6 +55,17 @@ def read_archive(file: Path) -> tuple[Any, dict[str, NDArray[Any]]]:
     return json.loads(arrays.pop("header").tobytes()), arrays
 
 
+def read_header(file: Path) -> dict[str, Any]:
+    """Only the header, which is empty if the file is not a whole archive with one."""
+    try:
+        with zipfile.ZipFile(file) as archive:
+            entry = archive.getinfo("header.npy")
+            checks.fits_in_memory("unpacking it", 2 * entry.file_size)
+            return dict(json.loads(_unpacked(archive, entry).tobytes()))
+    except (ValueError, *MALFORMED, *_UNREADABLE):
+        return {}
+
+
 def _unpacked(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> NDArray[Any]:
     # Other methods unpack without regard to the size that is asked for.
     if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):

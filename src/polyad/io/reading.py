@@ -1,13 +1,15 @@
 """`read` and `read_model`: choosing the reader for a source."""
 
 import os
+import warnings
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, overload
 
+import numpy as np
 from numpy.typing import NDArray
 
 from polyad import checks
@@ -15,9 +17,9 @@ from polyad.io.files import TABLE_ENDINGS, PathLike, ending, existing, matching
 from polyad.io.model_file import read_runs
 from polyad.io.npz import mapped
 from polyad.io.tensor_text import read_model_text, read_tensor_text
-from polyad.tensor import DenseTensor, Model, SparseTensor
+from polyad.tensor import DenseTensor, Mode, Model, SparseTensor
 from polyad.tensor.foreign import foreign_model, foreign_tensor
-from polyad.tensor.mode import Labels
+from polyad.tensor.mode import BINS, CYCLES, Labels
 from polyad.tensor.sparse import Reading, is_sharded
 
 _TENSOR_ENDINGS = {".tns", ".npy"}
@@ -123,6 +125,43 @@ def read_like(source: Any, modes: list[str], earlier: Reading) -> Any:
     else:
         is_table = hasattr(source, "columns")
     return read(source, modes, **earlier.options) if is_table else read(source)
+
+
+def labels_by_row(
+    frame: Any, modes: Sequence[Mode], earlier: Reading
+) -> tuple[list[Mode], list[NDArray[np.intp]]]:
+    """A data frame's labels in each mode, as `read` would give them; and each row's among them."""
+    import pandas as pd
+
+    if not hasattr(frame, "columns"):
+        raise TypeError(f"the rows must be a data frame, not {type(frame).__name__}")
+    from polyad.io.tables.request import plain
+
+    names = {plain(str(name)): name for name in frame.columns}
+    options = {key: earlier.options.get(key) for key in ("dates", "timezone")}
+    found, picks = [], []
+    for mode in modes:
+        column, _, unit = mode.name.rpartition(":") if mode.unit else ("", "", "")
+        column, unit = (column, unit) if column else (mode.name, mode.unit)
+        name = names.get(plain(column), names.get(plain(mode.name)))
+        if name is None:
+            raise ValueError(f"the rows have no column {column!r}")
+        codes, distinct = pd.factorize(pd.Series(frame[name]))
+        if not len(codes) or codes.min() < 0:
+            raise ValueError(f"the rows need a value in {column!r}")
+        if name == mode.name and not mode.is_timeline:
+            unit = ""  # The column holds the bins' own labels, as a table of results does.
+        table = pd.DataFrame({"label": np.asarray(distinct), "row": np.arange(len(distinct))})
+        timed = options if unit in (*BINS, *CYCLES) else {}
+        with warnings.catch_warnings(action="ignore"):
+            tensor = read(table, [f"label:{unit}" if unit else "label", "row"], **timed)
+        if tensor.nnz < len(distinct):
+            raise ValueError(f"the rows need a value in {column!r}")
+        places = np.empty(len(distinct), np.intp)
+        places[np.array(tensor.modes[1].labels)[tensor.coords[:, 1]]] = tensor.coords[:, 0]
+        found.append(replace(tensor.modes[0], name=mode.name))
+        picks.append(places[codes])
+    return found, picks
 
 
 def read_model(path: Any) -> Model:

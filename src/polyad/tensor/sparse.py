@@ -21,6 +21,8 @@ class Reading:
 
     options: Mapping[str, Any] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    #: The first and last time in the mode of dates, in seconds since 1970. No file keeps it.
+    span: tuple[int, int] | None = None
 
 
 class AnySparse(ABC):

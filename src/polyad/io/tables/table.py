@@ -94,17 +94,22 @@ def _tensor(groups: Groups, request: Request) -> SparseTensor | DenseTensor:
     notes, sizes, cells = [note, *origin.notes], groups.sizes, _cells(groups, request)
 
     axes, indices = map(list, zip(*_axes(request, groups.columns), strict=True))
+    spans = []
     for mode, index, each, column in zip(axes, indices, wanted, groups.columns, strict=False):
         if each.is_calendar:
             totals = np.bincount(index, sizes if request.is_measured else cells)
             notes += on_times(mode, each.unit, totals, column.span)
+            spans.append(np.array([min(column.span), max(column.span)], "M8[s]").astype(int))
     shown = next(({"dates": column.dates} for column in groups.columns if column.dates), {})
     coords = np.array(indices, np.int32).T
     if request.count is not None and (cells != np.floor(cells)).any():
         # Groups come in no fixed order, and the sum of fractions depends on theirs.
         by_size = np.argsort(cells)
         coords, cells, sizes = coords[by_size], cells[by_size], sizes[by_size]
-    reading, shape = Reading(shown | request.lasting, tuple(notes)), tuple(map(len, axes))
+    # Rows that were left out may lie beyond those that were kept.
+    is_whole = spans and request.since is None and request.until is None
+    span = (int(spans[0][0]), int(spans[0][1])) if is_whole else None
+    reading, shape = Reading(shown | request.lasting, tuple(notes), span), tuple(map(len, axes))
     if not request.is_measured:
         return SparseTensor(coords, cells, shape, axes, reading)
     checks.fits_in_memory(f"a table of values of shape {shape}", 24 * math.prod(shape))

@@ -1,0 +1,400 @@
+"""One bin under the predictive model: its entries, their expected counts, and their surprises.
+
+The bin and each label are tested by two *measures*, their events and their cells with events. A
+cell is tested by its events. Labels and cells are tested at the bin's own *level*, so that a change
+in everything is reported once.
+"""
+
+import math
+from typing import NamedTuple
+
+from polyad.kernels.compiling import inlined, kernel
+from polyad.kernels.packed import Indices, Integers
+from polyad.kernels.stream.mixture import (
+    FEATURES,
+    Design,
+    Hashes,
+    Memory,
+    Mixture,
+    Singles,
+    dot,
+    fill_factor_row,
+    fill_features,
+    key_of,
+    low_rank,
+    place_of,
+)
+from polyad.kernels.stream.tails import PRIOR_VISITS, class_of, clipped, softened, surprises
+from polyad.tensor.arrays import Doubles
+
+EVENTS, CELLS = 0, 1
+#: The columns of `Memory.spreads`: for each measure, squared errors and counts; then these.
+VISITS, STREAK, SPREADS = 4, 5, 6
+#: The bin, its labels and its cells each get this share of the false discoveries.
+FAMILY_SHARE = 1 / 3
+#: The columns of `Bin.facts`.
+OBSERVED, EXPECTED, DISPERSION, SURPRISE = 0, 2, 4, 6  # each for both measures; the last is signed
+LOG_P, SCORE, MEASURE, IS_FIRM, PRESENCE, TESTS, FACTS = range(8, 15)
+# Before any data, a mean is taken to be this uncertain, as a squared share of itself.
+_VAGUENESS = 0.05
+# A cell takes part in its group's surprise if its own count is this many times off.
+_INVOLVED = 2.0
+_BISECTIONS, _WIDEST_LEVEL = 11, 7.0
+
+
+class Calibration(NamedTuple):
+    """By kind of test: both measures of the bin and of each mode's labels, then a cell's events."""
+
+    classes: Doubles  # by class of mean: decayed squared errors, and counts
+    stretches: Doubles  # for fewer and for more: what brings 1% of surprises to the 1% level
+
+
+class Bin(NamedTuple):
+    """Scratch. The bin's entries have *places*: itself, then its labels, then all others."""
+
+    sizes: Integers  # of the places, the labels' end, the cells, and the memory before this bin
+    entries: Indices
+    members: Indices  # by cell and subset: a place
+    rows: Doubles  # by label's place: its chance under each component
+    features: Doubles
+    low_ranks: Doubles  # P of each place's labels
+    lifts: Doubles  # its memory's term of the mixture, over that
+    chances: Doubles  # by cell: its share of the bin
+    facts: Doubles
+    causes: Indices  # of a flagged place: itself, or the group that it was flagged with; else -1
+    levels: Doubles  # by measure
+    scales: Doubles
+    shares: Doubles
+    novelty: Doubles
+    parts: Doubles
+    learned: Doubles  # for `learning`, by place: its events, its cells, and its use in the mixture
+    gains: Doubles  # likewise
+
+
+@inlined
+def _placed(
+    design: Design, memory: Memory, now: Bin, hashes: Hashes, subset: int, time: int
+) -> int:
+    """The place of an entry, which joins the memory and the bin if need be."""
+    key = key_of(hashes, design.masks[subset], design.partners, False)
+    slot = place_of(memory.index, memory.keys, key)
+    entry = memory.index[slot]
+    if entry < 0:
+        entry = memory.index[slot] = memory.sizes[0]
+        memory.sizes[0] += 1
+        memory.keys[entry], memory.subsets[entry], memory.updated[entry] = key, subset, time
+        memory.rows[entry] = memory.places[entry] = -1
+        memory.traces[entry], memory.spreads[entry] = 0, 0
+        for mode in range(len(hashes)):
+            memory.hashes[entry, mode] = hashes[mode] if design.masks[subset] >> mode & 1 else 0
+    if memory.places[entry] < 0:
+        memory.places[entry] = now.sizes[0]
+        now.entries[now.sizes[0]] = entry
+        now.facts[now.sizes[0]] = 0
+        now.sizes[0] += 1
+    return int(memory.places[entry])
+
+
+@kernel
+def gather(
+    design: Design, memory: Memory, now: Bin, hashes: Hashes, counts: Doubles, time: int
+) -> None:
+    """List the entries of the bin's cells, and the watched ones, which may have no events."""
+    order, last = len(design.partners), len(design.masks) - 1
+    now.sizes[0], now.sizes[3] = 0, memory.sizes[0]
+    _placed(design, memory, now, memory.hashes[0], 0, time)
+    for first, stop in (1, 1 + order), (1 + order, last + 1):
+        cell = 0
+        for at in range(len(counts) + memory.sizes[2]):
+            is_given = at < len(counts)
+            entry = 0 if is_given else memory.watched[at - len(counts)]
+            labels = hashes[at] if is_given else memory.hashes[entry]
+            if not is_given and (memory.subsets[entry] < last or order == 1):
+                if first == 1:
+                    _placed(design, memory, now, labels, memory.subsets[entry], time)
+            elif is_given or first == 1 or memory.places[entry] < 0:
+                for subset in range(1, stop):
+                    if subset >= first or not is_given:
+                        place = now.members[cell, subset] = _placed(
+                            design, memory, now, labels, subset, time
+                        )
+                        now.facts[place, OBSERVED] += counts[at] if is_given else 0
+                        now.facts[place, OBSERVED + CELLS] += is_given
+                cell += 1
+        now.sizes[1 if first == 1 else 2] = now.sizes[0] if first == 1 else cell
+    now.facts[0, OBSERVED], now.facts[0, OBSERVED + CELLS] = counts.sum(), len(counts)
+
+
+@kernel
+def release(memory: Memory, now: Bin, forget: bool) -> None:
+    """End the bin. With `forget`, the entries that it added go again."""
+    for place in range(now.sizes[0]):
+        memory.places[now.entries[place]] = -1
+    while forget and memory.sizes[0] > now.sizes[3]:
+        memory.sizes[0] -= 1
+        memory.index[place_of(memory.index, memory.keys, memory.keys[memory.sizes[0]])] = -1
+
+
+@kernel
+def expect(
+    design: Design,
+    memory: Memory,
+    mixture: Mixture,
+    now: Bin,
+    time: int,
+    events: float,
+    cells: float,
+) -> None:
+    """Fill in the expected counts, given the bin's own."""
+    order, last, facts = len(design.partners), len(design.masks) - 1, now.facts
+    facts[0, EXPECTED], facts[0, EXPECTED + CELLS] = events, cells
+    for place in range(1, now.sizes[0]):
+        entry, features = now.entries[place], now.features[place]
+        subset = memory.subsets[entry]
+        fill_features(
+            design,
+            memory,
+            now.scales,
+            subset,
+            entry,
+            memory.hashes[entry],
+            time,
+            time % design.phases,
+            features,
+        )
+        now.lifts[place], now.low_ranks[place] = dot(features, mixture.weights[subset]), 0.0
+        if subset <= order:
+            row = now.rows[place]
+            fill_factor_row(design, memory, mixture, now.novelty, subset - 1, entry, time, row)
+            own = now.low_ranks[place] = dot(now.shares, row)
+            now.lifts[place] /= own
+            for measure in range(2):
+                weights = mixture.label_weights[subset - 1, measure]
+                share = dot(features, weights) + weights[FEATURES] * own
+                facts[place, EXPECTED + measure] = share * facts[0, EXPECTED + measure]
+    for cell in range(now.sizes[2]):
+        members, lift = now.members[cell], mixture.weights[0, 0]
+        picks, independent = members[1 : 1 + order], mixture.weights[0, 1]
+        for subset in range(1, last + 1):
+            place = members[subset]
+            if subset <= order:
+                independent *= now.rows[place, len(now.shares) - 1]
+            elif now.low_ranks[place] == 0:
+                own = low_rank(now.shares, now.rows, picks, design.masks[subset], now.parts)
+                now.low_ranks[place], now.lifts[place] = own, now.lifts[place] / own
+            lift += now.lifts[place]
+        now.chances[cell] = lift * now.low_ranks[members[last]] + independent + 1e-200
+        if order > 1:
+            facts[members[last], EXPECTED] = now.chances[cell] * events
+
+
+@inlined
+def kind_of(subset: int, measure: int, order: int) -> int:
+    return 2 * subset + measure if subset <= order else 2 * order + 2
+
+
+@inlined
+def measures_of(design: Design, subset: int) -> int:
+    """How many measures an entry is tested by."""
+    order = len(design.partners)
+    if subset == len(design.masks) - 1:
+        return 1
+    return 2 if subset <= order else 0
+
+
+@inlined
+def _dispersion(
+    classes: Doubles, spreads: Singles, measure: int, mean: float, clump: float
+) -> float:
+    """An entry's own errors, shrunk to those of others that expect about as much."""
+    sums, unit = classes[class_of(mean)], max(mean, 1.0)
+    usual = (sums[0] + 2 * unit * (clump + _VAGUENESS * mean)) / (sums[1] + 2 * unit)
+    prior = PRIOR_VISITS * max(unit, spreads[2 * measure + 1] / max(spreads[VISITS], 1.0))
+    own: float = (spreads[2 * measure] + prior * usual) / (spreads[2 * measure + 1] + prior)
+    return max(own, 1.0)
+
+
+@kernel
+def fill_dispersions(
+    design: Design,
+    memory: Memory,
+    calibration: Calibration,
+    entries: Integers,
+    means: Doubles,
+    clump: float,
+    results: Doubles,
+) -> None:
+    """Of events. Entries that are not tested vary as cells do."""
+    for at, entry in enumerate(entries):
+        classes = calibration.classes[kind_of(memory.subsets[entry], EVENTS, len(design.partners))]
+        results[at] = _dispersion(classes, memory.spreads[entry], EVENTS, means[at], clump)
+
+
+@inlined
+def _level(memory: Memory, now: Bin, order: int, measure: int) -> float:
+    """Huber's estimate of how much busier than expected the labels are, by the calmest mode."""
+    facts, calmest = now.facts, _WIDEST_LEVEL
+    for mode in range(order):
+        middle, step = 0.0, _WIDEST_LEVEL
+        for _ in range(_BISECTIONS):
+            level, step = math.exp(middle), step / 2
+            excess = -level * facts[0, EXPECTED + measure]
+            for place in range(1, now.sizes[1]):
+                if memory.subsets[now.entries[place]] == 1 + mode:
+                    own = facts[place, measure:]
+                    excess += clipped(own[OBSERVED], level * own[EXPECTED], own[DISPERSION])
+            middle += step if excess > 0 else -step
+        calmest = middle if abs(middle) < abs(calmest) else calmest
+    return math.exp(calmest)
+
+
+@inlined
+def _log_p(
+    facts: Doubles, stretches: Doubles, visits: float, measures: int, levels: Doubles, floor: float
+) -> float:
+    """Test a place by each measure. With a `floor` under the levels, only excesses count."""
+    best = 0.0
+    for measure in range(measures):
+        count, mean = (
+            facts[OBSERVED + measure],
+            facts[EXPECTED + measure] * max(levels[measure], floor),
+        )
+        tail, presence = surprises(count, mean + 1e-200, facts[DISPERSION + measure])
+        is_more = count > mean
+        tail = softened(tail, visits, stretches[measure, int(is_more)])
+        if floor > 0:
+            best = max(best, tail * is_more)
+            continue
+        facts[SURPRISE + measure] = tail if is_more else -tail
+        if measure == EVENTS:
+            facts[PRESENCE] = presence
+        if tail > best:
+            best, facts[MEASURE] = tail, measure
+    return min(0.0, math.log(2 * measures) - best)
+
+
+@inlined
+def _family(design: Design, subset: int) -> int:
+    """0 for the bin, 1 for labels, 2 for cells, and -1 for what is not tested."""
+    if subset == len(design.masks) - 1:
+        return 2
+    return min(subset, 1) if subset <= len(design.partners) else -1
+
+
+@kernel
+def judge(design: Design, memory: Memory, calibration: Calibration, now: Bin, fdr: float) -> None:
+    """Test every place, and flag by Benjamini and Hochberg's rule within each family."""
+    order, facts, size = len(design.partners), now.facts, now.sizes[0]
+    clump = max(1.0, facts[0, EXPECTED] / facts[0, EXPECTED + CELLS])
+    for place in range(size):
+        entry, now.causes[place] = now.entries[place], -1
+        subset = memory.subsets[entry]
+        for measure in range(measures_of(design, subset)):
+            classes, mean = (
+                calibration.classes[kind_of(subset, measure, order)],
+                facts[place, EXPECTED + measure],
+            )
+            facts[place, DISPERSION + measure] = _dispersion(
+                classes, memory.spreads[entry], measure, mean, 1.0 if measure else clump
+            )
+    now.levels[:] = 1.0
+    for floor in 0.0, 1.0:
+        for place in range(size):
+            entry = now.entries[place]
+            subset = memory.subsets[entry]
+            if place == 1 and floor == 0:
+                for measure in range(2):
+                    now.levels[measure] = _level(memory, now, order, measure)
+            if _family(design, subset) < 0 or (
+                floor and (now.causes[place] != place or place == 0)
+            ):
+                continue
+            stretches = calibration.stretches[kind_of(subset, EVENTS, order) :]
+            visits, measures = memory.spreads[entry, VISITS], measures_of(design, subset)
+            log_p = _log_p(facts[place], stretches, visits, measures, now.levels, floor)
+            if floor:  # Whether the excess stands even if the bin is only part-filled.
+                facts[place, IS_FIRM] = log_p <= facts[place, IS_FIRM]
+            else:
+                facts[place, LOG_P] = log_p
+        for family in range(3 if floor == 0 else 0):
+            _flag(design, memory, now, family, fdr * FAMILY_SHARE)
+    facts[0, IS_FIRM] = facts[0, SURPRISE + int(facts[0, MEASURE])] > 0
+    _join_groups(design, now)
+
+
+@inlined
+def _flag(design: Design, memory: Memory, now: Bin, family: int, rate: float) -> None:
+    """Lowering the limit until it counts the p-values under it finds the step without a sort."""
+    tests, found, limit = 0, -1, 0.0
+    while True:
+        under = 0
+        for place in range(now.sizes[0]):
+            if _family(design, memory.subsets[now.entries[place]]) == family:
+                under += now.facts[place, LOG_P] <= limit
+        tests = max(tests, under)
+        if under in (found, 0):
+            break
+        found, limit = under, math.log(rate * under / tests)
+    for place in range(now.sizes[0]):
+        if _family(design, memory.subsets[now.entries[place]]) == family:
+            now.facts[place, TESTS] = tests
+            now.facts[place, SCORE] = -now.facts[place, LOG_P]
+            if now.facts[place, LOG_P] <= limit:
+                now.causes[place], now.facts[place, IS_FIRM] = place, limit
+
+
+@inlined
+def _join_groups(design: Design, now: Bin) -> None:
+    """A cell's score takes in its labels', and it is flagged with a label that it helped to flag."""
+    order, facts = len(design.partners), now.facts
+    for cell in range(now.sizes[2]):
+        place = now.members[cell, len(design.masks) - 1]
+        own, cause = facts[place], -1
+        side = 1.0 if own[OBSERVED] > own[EXPECTED] * now.levels[EVENTS] else -1.0
+        ratio = own[OBSERVED] / (own[EXPECTED] * now.levels[EVENTS] + 1e-200)
+        is_involved = not 1 / _INVOLVED < ratio < _INVOLVED
+        events = cells = 0.0
+        for mode in range(order if order > 1 else 0):
+            label = now.members[cell, 1 + mode]
+            events = max(events, side * facts[label, SURPRISE])
+            cells = max(cells, side * facts[label, SURPRISE + CELLS])
+            is_alike = side * facts[label, SURPRISE + int(facts[label, MEASURE])] > 0
+            is_worst = cause < 0 or facts[label, LOG_P] < facts[cause, LOG_P]
+            if now.causes[label] >= 0 and is_alike and is_involved and is_worst:
+                cause = label
+        own[SCORE] = abs(own[SURPRISE]) + own[PRESENCE] + events + cells
+        if cause >= 0 and (now.causes[place] < 0 or facts[cause, LOG_P] < own[LOG_P]):
+            now.causes[place] = cause
+            own[IS_FIRM] = max(own[IS_FIRM], facts[cause, IS_FIRM])
+
+
+class Rows(NamedTuple):
+    """The tested places of many bins."""
+
+    size: Integers
+    times: Integers
+    families: Indices
+    hashes: Hashes
+    facts: Doubles
+    levels: Doubles
+    causes: Integers  # rows
+
+
+@kernel
+def report(design: Design, memory: Memory, now: Bin, time: int, rows: Rows) -> None:
+    """Append the bin's tests. The bin and its labels come first, so causes keep their places."""
+    first = rows.size[0]
+    for place in range(now.sizes[0]):
+        entry, at, cause = now.entries[place], rows.size[0], now.causes[place]
+        family = _family(design, memory.subsets[entry])
+        if family < 0:
+            continue
+        rows.times[at], rows.families[at] = time, family
+        rows.causes[at] = -1 if cause < 0 else at if cause == place else first + cause
+        for mode in range(len(design.partners)):
+            rows.hashes[at, mode] = memory.hashes[entry, mode]
+        for fact in range(FACTS):
+            rows.facts[at, fact] = now.facts[place, fact]
+        for measure in range(2):
+            rows.levels[at, measure] = now.levels[measure] if place else 1.0
+        rows.size[0] += 1

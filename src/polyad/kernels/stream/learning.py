@@ -1,0 +1,296 @@
+"""Learning a bin that has been judged: the memory, the components, the weights and the dispersions.
+
+What was flagged is believed only in part, and more with each further bin that it lasts. So an
+incident leaves the baseline as it was, and a lasting change becomes the baseline.
+"""
+
+import math
+
+from polyad.kernels.compiling import inlined, kernel
+from polyad.kernels.stream.judging import (
+    CELLS,
+    DISPERSION,
+    EVENTS,
+    EXPECTED,
+    OBSERVED,
+    STREAK,
+    SURPRISE,
+    VISITS,
+    Bin,
+    Calibration,
+    kind_of,
+    measures_of,
+)
+from polyad.kernels.stream.mixture import (
+    EVENT_TRACES,
+    FACTOR_DECAY,
+    FEATURES,
+    FIRST_PHASE,
+    FIRST_SEASON,
+    PRESENCE,
+    RECENT,
+    TRACES,
+    USUAL,
+    Design,
+    Memory,
+    Mixture,
+    age_of,
+    dot,
+    is_known,
+    low_rank,
+)
+from polyad.kernels.stream.tails import class_of, clipped
+from polyad.tensor.arrays import Doubles
+
+# How far the first flagged bin is believed, and how that grows with each one in a row.
+_FIRST_BELIEF, _GROWING_BELIEF = 0.05, 1.5
+# What stays of the past: at each visit of an entry, or else in each bin.
+_KEPT_SPREAD, _KEPT_CLASS, _KEPT_NEWCOMERS = 0.98, 0.98, 0.85
+_KEPT_RECENT, _KEPT_USUAL, _KEPT_SEASON = 0.7, 0.97, 0.85
+# A bin with this many cells moves the weights by half a step of EM.
+_HALF_STEP, _LEAST_WEIGHT = 100.0, 1e-4
+# The share of recent bins with events from which a label, or a cell, is watched.
+_WATCHED_LABEL, _WATCHED_CELL, _LEAST_WATCHED_COUNT = 0.2, 0.4, 3.0
+# Each side of a test should pass this level by chance this often.
+_TAIL_SHARE, _STRETCH_STEP = 0.005, 0.04
+_USE = 2
+
+
+@inlined
+def _belief(memory: Memory, now: Bin, place: int) -> float:
+    if now.causes[place] < 0:
+        return 1.0
+    streak = memory.spreads[now.entries[now.causes[place]], STREAK]
+    return float(min(1.0, _FIRST_BELIEF * _GROWING_BELIEF**streak))
+
+
+@inlined
+def _step(weights: Doubles, gains: Doubles, size: float) -> None:
+    """Part of a step of EM. `gains` are the terms' responsibilities, each over its weight."""
+    used = dot(weights, gains)
+    for at in range(len(weights) if used > 0 else 0):
+        if weights[at] > 0:
+            moved = weights[at] * (1 - size + size * gains[at] / used)
+            weights[at] = max(moved, _LEAST_WEIGHT)
+    total = weights.sum()
+    for at in range(len(weights)):
+        weights[at] /= total
+
+
+@kernel
+def learn_cells(
+    design: Design,
+    memory: Memory,
+    mixture: Mixture,
+    now: Bin,
+    guide: Doubles,
+    time: int,
+    events: Doubles,
+) -> float:
+    """Share the cells' events among the components, which leaves their sums in `events`.
+
+    A `guide` has each cell's rates under a fit, which then takes the place of the components so
+    far. Returns the sum of the events' log shares under the low-rank part.
+    """
+    order, last, rank = len(design.partners), len(design.masks) - 1, len(events)
+    now.learned[: now.sizes[0]], now.gains[:], events[:], log_shares = 0.0, 0.0, 0.0, 0.0
+    decay = design.decay[1]
+    for r in range(rank):
+        for mode in range(order + 1):
+            mixture.newcomers[mode, r] *= _KEPT_NEWCOMERS
+        for mode in range(order):
+            mixture.column_sums[mode, r] *= decay[FACTOR_DECAY]
+    for place in range(1, now.sizes[1]):
+        entry = now.entries[place]
+        if memory.rows[entry] < 0:
+            memory.rows[entry], memory.loadings[memory.sizes[1]] = memory.sizes[1], 0
+            memory.sizes[1] += 1
+            mixture.labels[memory.subsets[entry] - 1] += 1
+        aged = design.decay[age_of(design, memory, entry, time + 1), FACTOR_DECAY]
+        for r in range(rank):
+            memory.loadings[memory.rows[entry], r] *= aged
+    for cell in range(int(now.facts[0, OBSERVED + CELLS])):
+        members = now.members[cell]
+        own, belief = now.facts[members[last]], _belief(memory, now, members[last])
+        count, mean = own[OBSERVED], own[EXPECTED] * now.levels[EVENTS]
+        presence = 1.0
+        if count > mean and belief < 1:
+            count, presence = (
+                mean + belief * (count - mean),
+                max(belief, min(1.0, mean / own[DISPERSION])),
+            )
+        low = low_rank(now.shares, now.rows, members[1 : 1 + order], design.masks[last], now.parts)
+        log_shares += count * math.log(low)
+        use = count * belief / now.chances[cell]
+        independent = use
+        for subset in range(1, last + 1):
+            now.learned[members[subset], EVENTS] += count
+            now.learned[members[subset], CELLS] += presence
+            now.learned[members[subset], _USE] += use * low
+            independent *= now.rows[members[subset], rank] if subset <= order else 1.0
+        now.learned[0, EVENTS] += count
+        now.learned[0, CELLS] += presence
+        now.gains[0] += use * low
+        now.gains[1] += independent
+        _share_event(
+            memory,
+            mixture,
+            now,
+            members[1 : 1 + order],
+            guide[cell] if len(guide) else now.parts[:rank],
+            count,
+            events,
+        )
+    season = FIRST_SEASON + time % (len(mixture.components) - FIRST_SEASON)
+    for row, kept in (RECENT, _KEPT_RECENT), (USUAL, _KEPT_USUAL), (season, _KEPT_SEASON):
+        for r in range(rank):
+            mixture.components[row, r] = kept * mixture.components[row, r] + events[r]
+    return log_shares
+
+
+@inlined
+def _share_event(
+    memory: Memory,
+    mixture: Mixture,
+    now: Bin,
+    labels: Doubles,
+    rates: Doubles,
+    count: float,
+    events: Doubles,
+) -> None:
+    total, rank = rates.sum(), len(events)
+    for r in range(rank):
+        # Labels that no component joins are shared as the bin is.
+        share = (rates[r] + 1e-3 * now.parts[rank] * now.shares[r] + 1e-280) / (
+            total + 1e-3 * now.parts[rank] * (1 - now.shares[rank]) + 1e-280 * rank
+        )
+        now.parts[r] = count * share
+        events[r] += now.parts[r]
+        mixture.newcomers[len(labels), r] += now.parts[r]
+    for mode in range(len(labels)):
+        entry = now.entries[labels[mode]]
+        is_new, loadings = not is_known(memory, entry), memory.loadings[memory.rows[entry]]
+        for r in range(rank):
+            loadings[r] += now.parts[r]
+            mixture.column_sums[mode, r] += now.parts[r]
+            mixture.newcomers[mode, r] += now.parts[r] * is_new
+
+
+@kernel
+def learn_weights(
+    design: Design, memory: Memory, mixture: Mixture, now: Bin, weights: Doubles
+) -> None:
+    """Move the mixtures toward the terms that predicted this bin. `weights` is the cells', flat."""
+    cells, gains = now.facts[0, OBSERVED + CELLS], now.gains
+    for place in range(1, now.sizes[0]):
+        if now.learned[place, _USE] > 0:
+            use, first = (
+                now.learned[place, _USE] / now.low_ranks[place],
+                FEATURES * memory.subsets[now.entries[place]],
+            )
+            for feature in range(FEATURES):
+                gains[first + feature] += use * now.features[place, feature]
+    size = cells / (cells + _HALF_STEP)
+    _step(weights, gains, size)
+    for mode in range(len(design.partners)):
+        for measure in range(2):
+            _gather_label_gains(memory, now, mode, measure)
+            _step(mixture.label_weights[mode, measure], gains, size)
+
+
+@inlined
+def _gather_label_gains(memory: Memory, now: Bin, mode: int, measure: int) -> None:
+    now.gains[: FEATURES + 1] = 0.0
+    for place in range(1, now.sizes[1]):
+        if memory.subsets[now.entries[place]] == 1 + mode and now.causes[place] < 0:
+            use = now.learned[place, measure] / (now.facts[place, EXPECTED + measure] + 1e-200)
+            for feature in range(FEATURES):
+                now.gains[feature] += use * now.features[place, feature]
+            now.gains[FEATURES] += use * now.low_ranks[place]
+
+
+@kernel
+def learn_dispersions(
+    design: Design, memory: Memory, calibration: Calibration, now: Bin, tallies: Doubles
+) -> None:
+    order, limit = len(design.partners), -math.log(_TAIL_SHARE)
+    tallies[:] = 0.0
+    for kind in range(len(calibration.classes)):
+        for group in range(calibration.classes.shape[1]):
+            calibration.classes[kind, group, 0] *= _KEPT_CLASS
+            calibration.classes[kind, group, 1] *= _KEPT_CLASS
+    for place in range(now.sizes[0]):
+        entry, facts, belief = now.entries[place], now.facts[place], _belief(memory, now, place)
+        subset, spreads = memory.subsets[entry], memory.spreads[entry]
+        # A cell that came with an incident says nothing of ordinary ones.
+        say = belief if now.causes[place] != place else 1.0
+        for measure in range(measures_of(design, subset)):
+            kind, mean = kind_of(subset, measure, order), facts[EXPECTED + measure]
+            sums = calibration.classes[kind, class_of(mean)]
+            mean *= now.levels[measure] if place else 1.0
+            count = clipped(facts[OBSERVED + measure], mean, facts[DISPERSION + measure])
+            square, amount = (
+                say * (count - mean) ** 2,
+                say * max(count, min(mean, facts[OBSERVED + measure] + 0.5 * mean)),
+            )
+            spreads[2 * measure] = _KEPT_SPREAD * spreads[2 * measure] + square
+            spreads[2 * measure + 1] = _KEPT_SPREAD * spreads[2 * measure + 1] + amount
+            sums[0], sums[1] = sums[0] + square, sums[1] + amount
+            tallies[kind, 2] += say
+            if abs(facts[SURPRISE + measure]) > limit:
+                tallies[kind, int(facts[SURPRISE + measure] > 0)] += say
+        spreads[VISITS] = _KEPT_SPREAD * spreads[VISITS] + say
+    for kind in range(len(tallies)):
+        due = _TAIL_SHARE * tallies[kind, 2]
+        for side in range(2):
+            # No one bin can move it far.
+            step = _STRETCH_STEP * min((tallies[kind, side] - due) / (due + 1), 1.0)
+            calibration.stretches[kind, side] = max(
+                1.0, calibration.stretches[kind, side] * math.exp(step)
+            )
+
+
+@kernel
+def learn_traces(
+    design: Design, memory: Memory, mixture: Mixture, now: Bin, time: int
+) -> tuple[float, float]:
+    """Returns the bin's events and cells, as far as they are believed."""
+    last, phase = len(design.masks) - 1, FIRST_PHASE + time % design.phases
+    for subset in range(len(design.masks)):
+        for trace in range(mixture.totals.shape[1]):
+            mixture.totals[subset, trace] *= design.decay[1, min(trace, FIRST_PHASE)]
+    for place in range(now.sizes[0]):
+        learned, facts, belief = now.learned[place], now.facts[place], _belief(memory, now, place)
+        for measure in range(2 if belief < 1 else 0):
+            usual = facts[EXPECTED + measure] * (now.levels[measure] if place else 1.0)
+            if place == 0 or learned[measure] < usual:
+                learned[measure] = usual + belief * (learned[measure] - usual)
+    for place in range(now.sizes[0]):
+        entry, learned = now.entries[place], now.learned[place]
+        subset, traces = memory.subsets[entry], memory.traces[entry]
+        decay = design.decay[age_of(design, memory, entry, time + 1)]
+        for trace in range(len(traces)):
+            traces[trace] *= decay[min(trace, FIRST_PHASE)]
+        for trace in range(TRACES):
+            amount = learned[EVENTS if trace < EVENT_TRACES else CELLS]
+            traces[trace] += amount
+            mixture.totals[subset, trace] += amount
+        traces[phase] += learned[EVENTS]
+        mixture.totals[subset, phase] += learned[EVENTS]
+        traces[PRESENCE] += (1 - design.decay[1, PRESENCE]) * min(1.0, learned[CELLS])
+        memory.updated[entry] = time + 1
+        streak = memory.spreads[entry, STREAK]
+        memory.spreads[entry, STREAK] = streak + 1 if now.causes[place] == place else 0.8 * streak
+    # Every watched entry has a place, so the list can be made anew.
+    memory.sizes[2] = 0
+    for place in range(1, now.sizes[0]):
+        entry = now.entries[place]
+        subset, presence = memory.subsets[entry], memory.traces[entry, PRESENCE]
+        usual = memory.spreads[entry, 1] / max(memory.spreads[entry, VISITS], 1.0)
+        is_label = subset <= len(design.partners) and presence > _WATCHED_LABEL
+        if is_label or (
+            subset == last and presence > _WATCHED_CELL and usual > _LEAST_WATCHED_COUNT
+        ):
+            memory.watched[memory.sizes[2]] = entry
+            memory.sizes[2] += 1
+    return now.learned[0, EVENTS], now.learned[0, CELLS]

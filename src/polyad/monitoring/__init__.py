@@ -1,0 +1,1 @@
+"""A model that keeps up with a stream of events."""

@@ -1,0 +1,176 @@
+"""New rows, sorted into bins; and which of them have been fed before."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from polyad.kernels.stream.mixture import Hashes
+from polyad.monitoring.predictor import Cells
+from polyad.tensor import SparseTensor
+from polyad.tensor.timeline import Timeline
+
+# Squares of counts are kept in single precision.
+_LARGEST_COUNT = 1e15
+_REMEMBERED_BINS, _REMEMBERED_PIECES = 2000, 200
+
+
+def label_hashes(labels: Sequence[Any]) -> Hashes:
+    """Labels are matched by their text. No hash is 0, which stands for no label."""
+    texts = np.empty(len(labels), object)
+    texts[:] = [str(label).encode(errors="surrogatepass") for label in labels]
+    return np.asarray(pd.util.hash_array(texts, categorize=False) | np.uint64(1))
+
+
+def _keys(hashes: Hashes) -> Hashes:
+    keys = np.zeros(len(hashes), np.uint64)
+    for column in hashes.T:
+        keys = (keys ^ column) * np.uint64(0x9E3779B97F4A7C15)
+        keys ^= keys >> np.uint64(31)
+    return keys
+
+
+def _digests(cells: Cells) -> Hashes:
+    return np.asarray(_keys(cells.hashes) * np.round(cells.counts * 1024).astype(np.uint64))
+
+
+class Piece(NamedTuple):
+    """What one call brought of a bin. Its first and last times, in seconds, may be unknown."""
+
+    digest: int
+    total: float
+    first: int | None
+    last: int | None
+
+    @classmethod
+    def of(cls, cells: Cells, first: int | None, last: int | None) -> "Piece":
+        return cls(int(_digests(cells).sum()), float(cells.counts.sum()), first, last)
+
+    def repeats(self, other: "Piece") -> bool:
+        times = (self.first, other.first), (self.last, other.last)
+        return self.digest == other.digest and all(a == b or None in (a, b) for a, b in times)
+
+
+class Batch(NamedTuple):
+    """One call's cells, by bin. `order` has each cell's place in the tensor."""
+
+    times: list[int]
+    ends: list[int]
+    cells: Cells
+    order: NDArray[np.intp]
+    labels: list[dict[int, Any]]  # by mode: each hash's label
+    span: tuple[int, int] | None  # the first and last time, if they are finer than the bins
+
+    @classmethod
+    def of(cls, tensor: SparseTensor, axis: int, timeline: Timeline, event: float) -> "Batch":
+        others = [at for at in range(tensor.order) if at != axis]
+        known = [label_hashes(tensor.modes[at].labels) for at in others]
+        hashes = np.column_stack(
+            [own[tensor.coords[:, at]] for own, at in zip(known, others, strict=True)]
+        )
+        numbers, places = np.unique(timeline.numbers(tensor.modes[axis]), return_inverse=True)
+        if len(numbers) < len(places):
+            raise ValueError(f"several labels of {tensor.modes[axis].name!r} lie in one bin")
+        rows = places[tensor.coords[:, axis]]
+        # One order of a bin's cells, however they came, gives one rounding of every sum.
+        order = np.argsort(rows.astype(np.uint64) << np.uint64(43) | _keys(hashes) >> np.uint64(21))
+        sizes = np.bincount(rows, minlength=len(numbers))
+        counts = np.minimum(tensor.values[order] / event, _LARGEST_COUNT)
+        labels = [
+            dict(zip(own.tolist(), tensor.modes[at].labels, strict=True))
+            for own, at in zip(known, others, strict=True)
+        ]
+        ends = np.cumsum([0, *sizes[sizes > 0]]).tolist()
+        span = tensor.reading.span if timeline.unit else None
+        if span:
+            moments = np.array(span, "M8[s]")
+            span = None if (timeline.starts(timeline.bins_at(moments)) == moments).all() else span
+        return cls(
+            numbers[sizes > 0].tolist(), ends, Cells(hashes[order], counts), order, labels, span
+        )
+
+    def bins(self) -> Iterator[tuple[int, Cells, Piece]]:
+        if not self.times:
+            return
+        digests = np.add.reduceat(_digests(self.cells), self.ends[:-1]).tolist()
+        totals = np.add.reduceat(self.cells.counts, self.ends[:-1]).tolist()
+        first, last = self.span or (None, None)
+        for at, (begin, end) in enumerate(pairwise(self.ends)):
+            edges = first if at == 0 else None, last if end == self.ends[-1] else None
+            cells = Cells(self.cells.hashes[begin:end], self.cells.counts[begin:end])
+            yield self.times[at], cells, Piece(digests[at], totals[at], *edges)
+
+
+class Sorted(NamedTuple):
+    """The bins that have new rows, each with all of its cells; and the events that came too late."""
+
+    bins: dict[int, Cells]
+    late: float
+
+
+@dataclass
+class Ledger:
+    """The open bin's cells, and a digest of what each recent bin was fed. Its last is the whole."""
+
+    open: Cells
+    pieces: dict[int, list[Piece]] = field(default_factory=dict)
+
+    def copy(self) -> "Ledger":
+        return Ledger(self.open, dict(self.pieces))
+
+    def enter(self, batch: Batch, open_bin: int) -> Sorted:
+        """Note a batch, and sort out what is new in it."""
+        bins, closed = {}, []
+        for time, cells, piece in batch.bins():
+            is_repeat = any(map(piece.repeats, self.pieces.get(time, ())))
+            if time < open_bin:
+                closed.append((time, piece, is_repeat))
+            elif not is_repeat:
+                whole = piece
+                if time == open_bin and len(self.open.counts):
+                    cells, whole = self._merged(cells, piece, time, any(each[2] for each in closed))
+                if cells is not self.open:
+                    bins[time] = cells
+                    self._note(time, piece, whole)
+        # A file that repeats some bins is a later copy of a log, and holds their old rows too.
+        is_copy, late = any(each[2] for each in closed), 0.0
+        for time, piece, is_repeat in closed:
+            if not is_repeat:
+                whole = self.pieces.get(time, [Piece(0, 0.0, None, None)])[-1]
+                is_recalled = time >= open_bin - _REMEMBERED_BINS
+                late += (
+                    max(0.0, piece.total - whole.total) * is_recalled if is_copy else piece.total
+                )
+                self._note(time, piece, whole)
+        oldest = max([open_bin, *bins]) - _REMEMBERED_BINS
+        if len(self.pieces) > _REMEMBERED_BINS:
+            self.pieces = {time: own for time, own in self.pieces.items() if time >= oldest}
+        return Sorted(bins, late)
+
+    def _note(self, time: int, piece: Piece, whole: Piece) -> None:
+        earlier = [each for each in (*self.pieces.get(time, ()), piece) if each != whole]
+        self.pieces[time] = [*earlier[-_REMEMBERED_PIECES:], whole]
+
+    def _merged(self, cells: Cells, piece: Piece, time: int, is_copy: bool) -> tuple[Cells, Piece]:
+        """More rows of the open bin are added to it, unless they are a copy of the same log."""
+        before = self.pieces[time][-1]
+        hashes = np.vstack([self.open.hashes, cells.hashes])
+        _, firsts, places = np.unique(_keys(hashes), return_index=True, return_inverse=True)
+        old, new = np.zeros((2, len(firsts)))
+        old[places[: len(self.open.counts)]] = self.open.counts
+        new[places[len(self.open.counts) :]] = cells.counts
+        if is_copy or (piece.first is not None and piece.first == before.first):
+            if (new <= old).all():
+                return self.open, before
+            if (new >= old).all():
+                return cells, piece
+        merged = Cells(hashes[firsts], old + new)
+        first = (
+            None if before.first is None or piece.first is None else min(before.first, piece.first)
+        )
+        last = None if before.last is None or piece.last is None else max(before.last, piece.last)
+        return merged, Piece.of(merged, first, last)

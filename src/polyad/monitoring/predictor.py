@@ -1,0 +1,423 @@
+"""The predictive model's arrays, and the kernels' calls for one bin after another."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import combinations
+from typing import Any, NamedTuple, Self, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from polyad import checks
+from polyad.kernels.stream import judging, learning, mixture, seasons
+from polyad.kernels.stream.judging import Bin, Calibration, Rows
+from polyad.kernels.stream.mixture import FEATURES, Design, Hashes, Memory, Mixture
+from polyad.kernels.stream.tails import CLASSES
+from polyad.tensor.arrays import Doubles
+
+Record = TypeVar("Record", Memory, Rows)
+
+# In bins: of the traces of events, and of cells with events. Hours get longer slow ones.
+_HALF_LIVES = 1, 6, 40, 400, 2, 12, 400
+_SLOW_HOURS, _AGES = 4, 2**14
+_FACTOR_HALF_LIFE, _CYCLES_HALF_LIFE, _PRESENCE_HALF_LIFE = 150, 6, 12
+# An entry keeps a trace for each hour of the day, or each day of the week.
+_PHASES = {"hour": 24, "day": 7, "month": 12}
+# Up to this many modes besides time, every subset of them is remembered.
+_ALL_SUBSETS = 4
+#: Entries that the memory may hold: at least; for each at the start; for each of a bin's; at most.
+_LEAST_ROOM, _ROOM_PER_ENTRY, _ROOM_PER_PLACE, _MOST_ROOM = 20_000, 3, 60, 8_000_000
+_KEPT_ON_PRUNING = 0.8
+_RECORDED_BINS = 1000
+# Before this many bins, nothing is known well enough to be doubted.
+_FIRST_BINS = 3
+_BY_ENTRY = "keys", "hashes", "subsets", "updated", "traces", "spreads", "rows", "watched", "places"
+
+
+class Cells(NamedTuple):
+    """One bin's cells, in the order of their hashes."""
+
+    hashes: Hashes
+    counts: Doubles
+
+
+def design_of(unit: str, partners: Sequence[int]) -> Design:
+    order, phases = len(partners), _PHASES.get(unit, 1)
+    sizes = range(order + 1) if order <= _ALL_SUBSETS else (0, 1, order)
+    chosen = (modes for size in sizes for modes in combinations(range(order), size))
+    masks = [sum(1 << mode for mode in modes) for modes in chosen]
+    presence = max(_PRESENCE_HALF_LIFE, 2 * phases)
+    lives = np.array(
+        [*_HALF_LIVES, presence, max(20, _CYCLES_HALF_LIFE * phases), _FACTOR_HALF_LIFE]
+    )
+    if unit == "hour":
+        lives[[3, 6, mixture.FACTOR_DECAY]] *= _SLOW_HOURS
+    decay = np.exp2(np.maximum(-np.arange(_AGES)[:, None] / lives, -60)).astype(np.float32)
+    return Design(np.array(masks), np.array(partners), decay, phases)
+
+
+@dataclass
+class Predictor:
+    """All that has been learned of the bins before `time`."""
+
+    design: Design
+    memory: Memory
+    mixture: Mixture
+    calibration: Calibration
+    volumes: seasons.Volumes
+    time: int
+    bins: int = 0
+    room: int = _MOST_ROOM
+    #: For the last bins: the sum of their events' log shares, then each component's events.
+    record: list[Doubles] = field(default_factory=list)
+    _scratch: Bin | None = None
+
+    @classmethod
+    def new(cls, unit: str, partners: Sequence[int], rank: int, time: int) -> Self:
+        design, order, period = (
+            design_of(unit, partners),
+            len(partners),
+            seasons.PERIODS.get(unit, 1),
+        )
+        subsets, width, kinds = (
+            len(design.masks),
+            mixture.FIRST_PHASE + design.phases,
+            2 * order + 3,
+        )
+        memory = Memory(
+            index=np.full(2, -1, np.int32),
+            keys=np.zeros(1, np.uint64),
+            hashes=np.zeros((1, order), np.uint64),
+            subsets=np.zeros(1, np.int32),
+            updated=np.zeros(1, np.int64),
+            traces=np.zeros((1, width), np.float32),
+            spreads=np.zeros((1, judging.SPREADS), np.float32),
+            rows=np.zeros(1, np.int32),
+            loadings=np.zeros((1, rank), np.float32),
+            watched=np.zeros(1, np.int32),
+            places=np.zeros(1, np.int32),
+            sizes=np.zeros(3, np.int64),
+        )
+        mirrored = sum(1 << mode for mode in range(order) if partners[mode] != mode)
+        weights = np.ones((subsets, FEATURES))
+        weights[:, FEATURES // 2 :] = np.where(design.masks & mirrored, 0.2, 0)[:, None]
+        weights[0] = [8, 2, *[0] * (FEATURES - 2)]
+        labels = np.column_stack([weights[1 : 1 + order], np.full(order, 2.0)])
+        labels /= labels.sum(axis=1, keepdims=True)
+        learned = Mixture(
+            totals=np.zeros((subsets, width)),
+            weights=weights / weights.sum(),
+            label_weights=np.stack([labels, labels], axis=1),
+            components=np.zeros((mixture.FIRST_SEASON + period, rank)),
+            column_sums=np.zeros((order, rank)),
+            newcomers=np.zeros((order + 1, rank)),
+            labels=np.zeros(order),
+        )
+        calibration = Calibration(np.zeros((kinds, CLASSES, 2)), np.ones((kinds, 2)))
+        return cls(design, memory, learned, calibration, seasons.new_volumes(2, period), time)
+
+    @property
+    def order(self) -> int:
+        return len(self.design.partners)
+
+    @property
+    def rank(self) -> int:
+        return int(self.memory.loadings.shape[1])
+
+    def copy(self) -> Self:
+        shared = {id(self.design): self.design, id(self._scratch): None}
+        return copy.deepcopy(self, shared | {id(each): each for each in self.record})
+
+    def volume(self, time: int, measure: int = judging.EVENTS) -> float:
+        """A bin's expected events or cells. It is never 0, or no event could follow a silence."""
+        usual = self.memory.traces[0, 3 + 3 * measure] / max(1, min(self.bins, 1000))
+        return float(
+            max(seasons.expected_volume(self.volumes, measure, time)[0], 1e-3 * usual, 1e-3)
+        )
+
+    def judge(self, cells: Cells, fdr: float, rows: "Verdicts | None" = None) -> Bin:
+        """Test the next bin. Either `learn` or `forget` must follow."""
+        now, time = self._room_for(len(cells.counts)), self.time
+        design, memory = self.design, self.memory
+        judging.gather(design, memory, now, *cells, time)
+        mixture.prepare(design, self.mixture, time, now.scales, now.shares, now.novelty)
+        volumes = self.volume(time), self.volume(time, judging.CELLS)
+        judging.expect(design, memory, self.mixture, now, time, *volumes)
+        judging.judge(design, memory, self.calibration, now, fdr)
+        if self.bins < _FIRST_BINS:
+            now.causes[:], now.facts[:, judging.LOG_P] = -1, 0
+        if rows:
+            judging.report(design, memory, now, time, rows.with_room(int(now.sizes[0])))
+        return now
+
+    def forget(self, now: Bin) -> None:
+        judging.release(self.memory, now, True)
+
+    def learn(self, now: Bin, guide: Doubles | None = None, is_whole: bool = True) -> None:
+        """Take in the bin that was judged last. One that may not be whole cannot lower the volume."""
+        design, memory, time = self.design, self.memory, self.time
+        record = np.empty(1 + self.rank)
+        guide = np.zeros((0, 0)) if guide is None else guide
+        record[0] = learning.learn_cells(design, memory, self.mixture, now, guide, time, record[1:])
+        if self.bins:
+            learning.learn_weights(
+                design, memory, self.mixture, now, self.mixture.weights.reshape(-1)
+            )
+            tallies = np.empty((len(self.calibration.stretches), 3))
+            learning.learn_dispersions(design, memory, self.calibration, now, tallies)
+        volumes = learning.learn_traces(design, memory, self.mixture, now, time)
+        if is_whole or now.facts[0, judging.SURPRISE] > -2:
+            for measure, volume in enumerate(volumes):
+                seasons.learn_volume(self.volumes, measure, time, volume)
+        judging.release(memory, now, False)
+        self.time, self.bins = time + 1, self.bins + 1
+        self.record.append(record)
+        del self.record[:-_RECORDED_BINS]
+        if memory.sizes[0] > self.room:
+            self._prune()
+
+    def settle_room(self) -> None:
+        """Bound the memory by what the history needed."""
+        per_bin = self.volume(self.time, judging.CELLS) * (len(self.design.masks) - 1)
+        wanted = _LEAST_ROOM, _ROOM_PER_ENTRY * self.memory.sizes[0], _ROOM_PER_PLACE * per_bin
+        self.room = int(min(max(wanted), _MOST_ROOM))
+
+    def prepared(self, time: int) -> tuple[Doubles, Doubles, Doubles]:
+        """See `mixture.prepare`."""
+        scales = np.empty((len(self.design.masks), mixture.TRACES + 1))
+        shares, novelty = np.empty(self.rank + 1), np.empty((self.order, self.rank + 1))
+        mixture.prepare(self.design, self.mixture, time, scales, shares, novelty)
+        return scales, shares, novelty
+
+    def shares(
+        self, time: int, labels: dict[int, Hashes], picks: dict[int, NDArray[Any]], size: int
+    ) -> Doubles:
+        """Rows' shares of a bin. Each mode that is not summed over has labels, and picks of them."""
+        mask, masks = sum(1 << mode for mode in labels), self.design.masks.tolist()
+        weights = np.zeros_like(self.mixture.weights)
+        if len(labels) == 1:
+            own = self.mixture.label_weights[next(iter(labels)), judging.EVENTS]
+            weights[masks.index(mask)], weights[0, 0] = own[:FEATURES], own[FEATURES]
+        else:
+            weights[0] = self.mixture.weights[0]
+            for subset, own in zip(masks[1:], self.mixture.weights[1:], strict=True):
+                if subset & mask and subset & mask in masks:
+                    weights[masks.index(subset & mask)] += own
+                else:
+                    weights[0, 0] += own.sum()
+        places, first = np.zeros((size, self.order), np.int32), 0
+        for mode, hashes in labels.items():
+            places[:, mode], first = picks[mode] + first, first + len(hashes)
+        query = mixture.Query(
+            mask=mask,
+            weights=weights,
+            label_hashes=np.concatenate([np.zeros(0, np.uint64), *labels.values()]),
+            label_modes=np.repeat(
+                np.array(list(labels), np.int32), list(map(len, labels.values()))
+            ),
+            picks=places,
+            factor_rows=np.empty((first, self.rank + 1)),
+            lifts=np.empty(first),
+            results=np.empty(size),
+        )
+        scratch = np.zeros(self.order, np.uint64), np.empty(FEATURES), np.empty(self.rank + 1)
+        mixture.predict_shares(
+            self.design,
+            self.memory,
+            self.mixture,
+            self.time,
+            time,
+            *self.prepared(time),
+            query,
+            *scratch,
+        )
+        return query.results
+
+    def entries(self, mask: int) -> NDArray[np.intp]:
+        """Those of one subset of the modes."""
+        subsets = self.memory.subsets[: self.memory.sizes[0]]
+        return np.flatnonzero(self.design.masks[subsets] == mask)
+
+    def decayed(self, entries: NDArray[np.intp], column: int) -> NDArray[np.float32]:
+        """What remains today of a trace, or the loadings, as it was last updated."""
+        ages = np.clip(self.time - self.memory.updated[entries], 0, _AGES - 1)
+        return np.asarray(self.design.decay[ages, column])
+
+    def loadings(self, mode: int) -> tuple[Hashes, Doubles]:
+        """A mode's labels, and their decayed events in each component."""
+        entries = self.entries(1 << mode)
+        counts = self.memory.loadings[self.memory.rows[entries]].astype(np.float64)
+        return self.memory.hashes[entries, mode], counts * self.decayed(
+            entries, mixture.FACTOR_DECAY
+        )[:, None]
+
+    def arrays(self) -> Iterator[tuple[str, NDArray[Any]]]:
+        """What a file must hold, by name."""
+        entries, labels, watched = self.memory.sizes
+        lengths = dict.fromkeys(_BY_ENTRY, entries) | {"loadings": labels, "watched": watched}
+        for name in [*_BY_ENTRY[:-1], "loadings"]:
+            yield f"memory/{name}", getattr(self.memory, name)[: lengths[name]]
+        for part in "mixture", "calibration", "volumes":
+            for name, array in getattr(self, part)._asdict().items():
+                yield f"{part}/{name}", array
+        yield "record", np.reshape(self.record, (-1, 1 + self.rank))
+
+    def restore(self, arrays: dict[str, NDArray[Any]]) -> None:
+        """Take over a file's arrays. Kernels check nothing, so all that they index with is checked."""
+        for name, own in self.arrays():
+            given, fixed = arrays[name], not name.startswith(("memory", "record"))
+            if given.dtype != own.dtype or given.shape[not fixed :] != own.shape[not fixed :]:
+                raise ValueError(f"its array {name} has the wrong form")
+            if given.dtype.kind == "f" and not np.isfinite(given).all():
+                raise ValueError(f"its array {name} is not finite")
+            if fixed:
+                own[...] = given
+        held = {name: arrays[f"memory/{name}"].copy() for name in (*_BY_ENTRY[:-1], "loadings")}
+        entries, labels, watched = (len(held[name]) for name in ("keys", "loadings", "watched"))
+        subsets, is_label = (
+            held["subsets"],
+            (held["subsets"] >= 1) & (held["subsets"] <= self.order),
+        )
+        if (
+            {len(held[name]) for name in _BY_ENTRY[:-2]} != {entries}
+            or not ((subsets >= 0) & (subsets < len(self.design.masks))).all()
+            or not np.array_equal(np.sort(held["rows"][is_label]), np.arange(labels))
+            or not ((held["watched"] > 0) & (held["watched"] < entries)).all()
+            or len(np.unique(held["watched"])) < watched
+            or not np.array_equal(held["keys"], self._keys_of(held["hashes"], subsets))
+            or len(np.unique(held["keys"])) < entries
+            or (entries and subsets[0] != 0)
+        ):
+            raise ValueError("its memory does not hold together")
+        held |= {
+            "watched": _grown(held["watched"], entries),
+            "places": np.full(entries, -1, np.int32),
+        }
+        self.memory = self.memory._replace(**held, sizes=np.array([entries, labels, watched]))
+        self.record = list(arrays["record"])
+        self._reserve(entries + 1, labels + 1)
+
+    def _keys_of(self, hashes: Hashes, subsets: NDArray[np.int32]) -> Hashes:
+        keys = np.empty(len(hashes), np.uint64)
+        mixture.fill_keys(self.design, hashes, subsets, keys)
+        return keys
+
+    def _room_for(self, cells: int) -> Bin:
+        entries, labels, watched = self.memory.sizes.tolist()
+        subsets, cells = len(self.design.masks), cells + watched + 1
+        if entries + cells * subsets > len(self.memory.keys) or labels + cells * self.order > len(
+            self.memory.loadings
+        ):
+            self._reserve(entries + cells * subsets, labels + cells * self.order)
+        if self._scratch is None or cells > len(self._scratch.chances):
+            cells, width = 2 * cells, self.rank + 1
+            places = cells * subsets
+            checks.fits_in_memory(
+                f"a bin of {cells // 2:,} cells", 8 * (40 * places + cells * self.order * width)
+            )
+            scales, shares, novelty = self.prepared(self.time)
+            self._scratch = Bin(
+                sizes=np.zeros(4, np.int64),
+                entries=np.empty(places, np.int32),
+                members=np.zeros((cells, subsets), np.int32),
+                rows=np.empty((1 + cells * self.order, width)),
+                features=np.empty((places, FEATURES)),
+                low_ranks=np.empty(places),
+                lifts=np.empty(places),
+                chances=np.empty(cells),
+                facts=np.empty((places, judging.FACTS)),
+                causes=np.empty(places, np.int32),
+                levels=np.ones(2),
+                scales=scales,
+                shares=shares,
+                novelty=novelty,
+                parts=np.empty(width),
+                learned=np.empty((places, 3)),
+                gains=np.empty(subsets * FEATURES),
+            )
+        return self._scratch
+
+    def _reserve(self, entries: int, labels: int) -> None:
+        memory = self.memory
+        if labels > len(memory.loadings):
+            memory = memory._replace(loadings=_grown(memory.loadings, 2 * labels))
+        if entries > len(memory.keys):
+            checks.fits_in_memory(
+                "the monitor's memory", 2 * entries * (memory.traces[:1].nbytes + 100)
+            )
+            memory = memory._replace(
+                **{name: _grown(getattr(memory, name), 2 * entries) for name in _BY_ENTRY}
+            )
+            memory = _indexed(memory)
+        self.memory = memory
+
+    def _prune(self) -> None:
+        """Forget the entries with the least recent presence. A label has as much as its cells."""
+        memory, (size, _, watched) = self.memory, self.memory.sizes
+        everything = np.arange(size)
+        worth = sum(
+            memory.traces[:size, trace] * self.decayed(everything, trace)
+            for trace in (mixture.SLOWEST_CELLS - 1, mixture.SLOWEST_CELLS)
+        )
+        is_kept = worth > np.quantile(worth, 1 - _KEPT_ON_PRUNING * self.room / size)
+        is_kept[0] = True
+        kept = np.flatnonzero(is_kept)
+        listed = memory.watched[:watched][is_kept[memory.watched[:watched]]]
+        held = {name: getattr(memory, name)[kept] for name in _BY_ENTRY}
+        labels = np.flatnonzero(held["rows"] >= 0)
+        loadings = memory.loadings[held["rows"][labels]]
+        held["rows"][labels] = np.arange(len(labels))
+        held["watched"][: len(listed)] = np.searchsorted(kept, listed)
+        sizes = np.array([len(kept), len(labels), len(listed)])
+        self.memory = _indexed(memory._replace(**held, loadings=loadings, sizes=sizes))
+        # What remains must again add up to the totals.
+        for trace, totals in enumerate(self.mixture.totals.T):
+            own = held["traces"][:, trace] * self.decayed(
+                np.arange(len(kept)), min(trace, mixture.FIRST_PHASE)
+            )
+            totals[:] = np.bincount(held["subsets"], own, len(totals))
+        for mode in range(self.order):
+            hashes, counts = self.loadings(mode)
+            self.mixture.column_sums[mode], self.mixture.labels[mode] = (
+                counts.sum(axis=0),
+                len(hashes),
+            )
+
+
+class Verdicts:
+    """Collects the tests of many bins."""
+
+    def __init__(self, order: int, room: int = 0) -> None:
+        self._rows = Rows(
+            size=np.zeros(1, np.int64),
+            times=np.empty(room, np.int64),
+            families=np.empty(room, np.int32),
+            hashes=np.empty((room, order), np.uint64),
+            facts=np.empty((room, judging.FACTS)),
+            levels=np.empty((room, 2)),
+            causes=np.empty(room, np.int64),
+        )
+
+    def with_room(self, more: int) -> Rows:
+        size, *columns = self._rows
+        if size[0] + more > len(columns[0]):
+            self._rows = Rows(size, *(_grown(each, 2 * (size[0] + more)) for each in columns))
+        return self._rows
+
+    @property
+    def rows(self) -> Rows:
+        size, *columns = self._rows
+        return Rows(size, *(each[: size[0]] for each in columns))
+
+
+def _grown(array: NDArray[Any], length: int) -> Any:
+    longer = np.zeros((length, *array.shape[1:]), array.dtype)
+    longer[: len(array)] = array
+    return longer
+
+
+def _indexed(memory: Memory) -> Memory:
+    index = np.full(2 ** (2 * len(memory.keys)).bit_length(), -1, np.int32)
+    mixture.build_index(index, memory.keys, memory.sizes[0])
+    return memory._replace(index=index)

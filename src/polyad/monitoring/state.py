@@ -1,0 +1,161 @@
+"""All that a monitor keeps, and its file: an ``.npz`` with a versioned JSON header."""
+
+import secrets
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock
+
+from polyad import checks
+from polyad.io import model_file
+from polyad.io.files import PathLike, check_writable, existing, resolved
+from polyad.io.npz import MALFORMED, read_archive, read_header, write_archive
+from polyad.monitoring.feed import Ledger, Piece, label_hashes
+from polyad.monitoring.predictor import Cells, Predictor
+from polyad.result import Fit, fit_of
+from polyad.tensor import Model
+from polyad.tensor.timeline import Timeline
+
+FORMAT, VERSION = "polyad-monitor", 1
+
+
+@dataclass
+class State:
+    origin: Fit  # the first fit's modes and settings, with no labels or data
+    axis: int
+    timeline: Timeline
+    fdr: float
+    predictor: Predictor
+    ledger: Ledger
+    labels: list[dict[int, Any]]  # by mode but the dates: each hash's label
+    late: float = 0.0
+    is_open_reported: bool = False
+    #: For each file that this state came from or went to, the mark that it then had.
+    marks: dict[Path, str] = field(default_factory=dict)
+
+    @property
+    def event(self) -> float:
+        return self.origin._summary.event
+
+    def copy(self) -> "State":
+        labels = list(map(dict, self.labels))
+        return replace(
+            self, predictor=self.predictor.copy(), ledger=self.ledger.copy(), labels=labels
+        )
+
+    def used_labels(self, mode: int) -> dict[int, Any]:
+        remembered = self.predictor.memory.hashes[: self.predictor.memory.sizes[0], mode]
+        hashes = np.unique(np.concatenate([remembered, self.ledger.open.hashes[:, mode]]))
+        return {each: self.labels[mode][each] for each in hashes[hashes > 0].tolist()}
+
+    def forget_unused_labels(self) -> None:
+        for mode, known in enumerate(self.predictor.mixture.labels):
+            if len(self.labels[mode]) > 2 * (known + len(self.ledger.open.counts)) + 1000:
+                self.labels[mode] = self.used_labels(mode)
+
+
+def emptied(fit: Fit) -> Fit:
+    """A fit's settings, with one label left in each mode and none of its factors."""
+    modes = [mode.relabelled(mode.labels[:1]) for mode in fit.model.modes]
+    model = Model(np.ones(fit.model.rank), [np.ones((1, fit.model.rank))] * len(modes), modes)
+    run = replace(fit.runs[0], model=model, history=())
+    summary = replace(fit._summary, fixed=(), missing=0, unseen=0, empty=(), diverging=())
+    bare = replace(fit, runs=(run,), selection=None, _summary=summary, _problem=None)
+    return replace(bare, _calibrations={})
+
+
+def lock(path: PathLike) -> AbstractContextManager[Any]:
+    """Held by one job at a time, and let go if that is killed. It may be taken again inside."""
+    target = resolved(path)
+    return FileLock(target.with_name(f".{target.name}.lock"), is_singleton=True)
+
+
+def write(path: PathLike, state: State) -> None:
+    target, predictor = check_writable(path), state.predictor
+    origin, arrays = model_file.packed(state.origin.runs, state.origin._about())
+    header = {
+        "format": FORMAT,
+        "version": VERSION,
+        "mark": secrets.token_hex(8),
+        "origin": origin,
+        "axis": state.axis,
+        "fdr": state.fdr,
+        "partners": predictor.design.partners.tolist(),
+        "progress": [predictor.time, predictor.bins, predictor.room],
+        "labels": [list(state.used_labels(mode).values()) for mode in range(predictor.order)],
+        "pieces": list(state.ledger.pieces.items()),
+        "late": state.late,
+        "is_open_reported": state.is_open_reported,
+    }
+    arrays |= dict(predictor.arrays())
+    arrays |= {"open/hashes": state.ledger.open.hashes, "open/counts": state.ledger.open.counts}
+    with lock(target):
+        if (
+            target in state.marks
+            and target.exists()
+            and read_header(target).get("mark") != state.marks[target]
+        ):
+            raise ValueError(
+                f"another job has changed {path}; load it again, and repeat the update"
+            )
+        write_archive(path, header, arrays)
+        state.marks[target] = str(header["mark"])
+
+
+def read(path: PathLike) -> State:
+    file = existing(path)
+    try:
+        header, arrays = read_archive(file)
+        if header["version"] != VERSION:
+            raise ValueError(f"its format version is {header['version']}; upgrade polyad")
+        return replace(_state_of(header, arrays), marks={resolved(file): header["mark"]})
+    except ValueError as error:
+        raise ValueError(f"cannot load {file}: {error}") from None
+    except MALFORMED as error:
+        raise ValueError(f"cannot load {file}: it is damaged ({error})") from None
+
+
+def _state_of(header: Any, arrays: dict[str, Any]) -> State:
+    origin = fit_of(*model_file.unpacked(header["origin"], arrays))
+    order, partners = len(origin.model.modes) - 1, header["partners"]
+    axis = checks.whole_number("its axis", header["axis"], 0, order)
+    timeline = Timeline.of(origin.model.modes[axis])
+    if (
+        not timeline
+        or [partners[each] for each in partners] != list(range(order))
+        or min(partners) < 0
+    ):
+        raise ValueError("its modes do not suit a monitor")
+    time, bins, room = (
+        checks.whole_number("its progress", n, -(2**62), 2**62) for n in header["progress"]
+    )
+    predictor = replace(
+        Predictor.new(timeline.unit, partners, origin.model.rank, time), bins=bins, room=room
+    )
+    predictor.restore(arrays)
+    hashes, counts = (
+        arrays["open/hashes"].astype(np.uint64),
+        arrays["open/counts"].astype(np.float64),
+    )
+    if hashes.shape != (*counts.shape, order) or not (np.isfinite(counts) & (counts > 0)).all():
+        raise ValueError("its open bin has the wrong form")
+    pieces = {int(time): list(map(Piece._make, own)) for time, own in header["pieces"]}
+    state = State(
+        origin=origin,
+        axis=axis,
+        timeline=timeline,
+        fdr=checks.real_number("its fdr", header["fdr"], "(0, 1)"),
+        predictor=predictor,
+        ledger=Ledger(Cells(hashes, counts), pieces),
+        labels=[
+            dict(zip(label_hashes(own).tolist(), own, strict=True)) for own in header["labels"]
+        ],
+        late=checks.real_number("its late events", header["late"]),
+        is_open_reported=checks.flag("is_open_reported", header["is_open_reported"]),
+    )
+    for mode in range(order):
+        state.used_labels(mode)  # Fails if a hash has no label.
+    return state
