@@ -8,6 +8,8 @@ in everything is reported once.
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from polyad.kernels.compiling import inlined, kernel
 from polyad.kernels.packed import Indices, Integers
 from polyad.kernels.stream.mixture import (
@@ -86,7 +88,7 @@ def _placed(
         memory.rows[entry] = memory.places[entry] = -1
         memory.traces[entry], memory.spreads[entry] = 0, 0
         for mode in range(len(hashes)):
-            memory.hashes[entry, mode] = hashes[mode] if design.masks[subset] >> mode & 1 else 0
+            memory.hashes[entry, mode] = hashes[mode] * np.uint64(design.masks[subset] >> mode & 1)
     if memory.places[entry] < 0:
         memory.places[entry] = now.sizes[0]
         now.entries[now.sizes[0]] = entry
