@@ -148,6 +148,7 @@ class Predictor:
         if self.bins < _FIRST_BINS:
             now.causes[:], now.facts[:, judging.LOG_P] = -1, 0
         if rows:
+            judging.score(design, memory, now)
             judging.report(design, memory, now, time, rows.with_room(int(now.sizes[0])))
         return now
 

@@ -14,6 +14,8 @@ from polyad.kernels.compiling import inlined, kernel
 from polyad.kernels.packed import Indices, Integers
 from polyad.kernels.stream.mixture import (
     FEATURES,
+    SLOWEST_CELLS,
+    SLOWEST_EVENTS,
     Design,
     Hashes,
     Memory,
@@ -36,11 +38,13 @@ VISITS, STREAK, SPREADS = 4, 5, 6
 FAMILY_SHARE = 1 / 3
 #: The columns of `Bin.facts`.
 OBSERVED, EXPECTED, DISPERSION, SURPRISE = 0, 2, 4, 6  # each for both measures; the last is signed
-LOG_P, SCORE, MEASURE, IS_FIRM, PRESENCE, TESTS, FACTS = range(8, 15)
+LOG_P, SCORE, MEASURE, IS_FIRM, TESTS, FACTS = range(8, 14)
 # Before any data, a mean is taken to be this uncertain, as a squared share of itself.
 _VAGUENESS = 0.05
 # A cell takes part in its group's surprise if its own count is this many times off.
 _INVOLVED = 2.0
+# The weights of a score's terms, and the cells after which a label is no longer novel.
+_NOVELTY, _SIZE, _CROWDING, _SIGNIFICANCE, _FAMILIAR = 0.4, 0.07, 0.5, 0.1, 50.0
 _BISECTIONS, _WIDEST_LEVEL = 11, 7.0
 
 
@@ -233,19 +237,24 @@ def fill_dispersions(
 
 
 @inlined
-def _level(memory: Memory, now: Bin, order: int, measure: int) -> float:
-    """Huber's estimate of how much busier than expected the labels are, by the calmest mode."""
+def _level(memory: Memory, now: Bin, order: int, measure: int, clump: float) -> float:
+    """Huber's estimate of how much busier than expected the labels are, by the calmest mode.
+
+    A label has the less say, the more it varies. Those that are not listed had no events.
+    """
     facts, calmest = now.facts, _WIDEST_LEVEL
     for mode in range(order):
         middle, step = 0.0, _WIDEST_LEVEL
         for _ in range(_BISECTIONS):
             level, step = math.exp(middle), step / 2
-            excess = -level * facts[0, EXPECTED + measure]
+            excess, unlisted = 0.0, level * facts[0, EXPECTED + measure]
             for place in range(1, now.sizes[1]):
                 if memory.subsets[now.entries[place]] == 1 + mode:
                     own = facts[place, measure:]
-                    excess += clipped(own[OBSERVED], level * own[EXPECTED], own[DISPERSION])
-            middle += step if excess > 0 else -step
+                    mean, dispersion = level * own[EXPECTED], own[DISPERSION]
+                    excess += (clipped(own[OBSERVED], mean, dispersion) - mean) / dispersion
+                    unlisted -= mean
+            middle += step if excess > unlisted / clump else -step
         calmest = middle if abs(middle) < abs(calmest) else calmest
     return math.exp(calmest)
 
@@ -261,15 +270,13 @@ def _log_p(
             facts[OBSERVED + measure],
             facts[EXPECTED + measure] * max(levels[measure], floor),
         )
-        tail, presence = surprises(count, mean + 1e-200, facts[DISPERSION + measure])
+        tail = surprises(count, mean + 1e-200, facts[DISPERSION + measure])[0]
         is_more = count > mean
         tail = softened(tail, visits, stretches[measure, int(is_more)])
         if floor > 0:
             best = max(best, tail * is_more)
             continue
         facts[SURPRISE + measure] = tail if is_more else -tail
-        if measure == EVENTS:
-            facts[PRESENCE] = presence
         if tail > best:
             best, facts[MEASURE] = tail, measure
     return min(0.0, math.log(2 * measures) - best)
@@ -306,7 +313,7 @@ def judge(design: Design, memory: Memory, calibration: Calibration, now: Bin, fd
             subset = memory.subsets[entry]
             if place == 1 and floor == 0:
                 for measure in range(2):
-                    now.levels[measure] = _level(memory, now, order, measure)
+                    now.levels[measure] = _level(memory, now, order, measure, 1.0 if measure else clump)
             if _family(design, subset) < 0 or (
                 floor and (now.causes[place] != place or place == 0)
             ):
@@ -340,14 +347,13 @@ def _flag(design: Design, memory: Memory, now: Bin, family: int, rate: float) ->
     for place in range(now.sizes[0]):
         if _family(design, memory.subsets[now.entries[place]]) == family:
             now.facts[place, TESTS] = tests
-            now.facts[place, SCORE] = -now.facts[place, LOG_P]
             if now.facts[place, LOG_P] <= limit:
                 now.causes[place], now.facts[place, IS_FIRM] = place, limit
 
 
 @inlined
 def _join_groups(design: Design, now: Bin) -> None:
-    """A cell's score takes in its labels', and it is flagged with a label that it helped to flag."""
+    """A cell is flagged with a label that it helped to flag."""
     order, facts = len(design.partners), now.facts
     for cell in range(now.sizes[2]):
         place = now.members[cell, len(design.masks) - 1]
@@ -355,19 +361,53 @@ def _join_groups(design: Design, now: Bin) -> None:
         side = 1.0 if own[OBSERVED] > own[EXPECTED] * now.levels[EVENTS] else -1.0
         ratio = own[OBSERVED] / (own[EXPECTED] * now.levels[EVENTS] + 1e-200)
         is_involved = not 1 / _INVOLVED < ratio < _INVOLVED
-        events = cells = 0.0
         for mode in range(order if order > 1 else 0):
             label = now.members[cell, 1 + mode]
-            events = max(events, side * facts[label, SURPRISE])
-            cells = max(cells, side * facts[label, SURPRISE + CELLS])
             is_alike = side * facts[label, SURPRISE + int(facts[label, MEASURE])] > 0
             is_worst = cause < 0 or facts[label, LOG_P] < facts[cause, LOG_P]
             if now.causes[label] >= 0 and is_alike and is_involved and is_worst:
                 cause = label
-        own[SCORE] = abs(own[SURPRISE]) + own[PRESENCE] + events + cells
         if cause >= 0 and (now.causes[place] < 0 or facts[cause, LOG_P] < own[LOG_P]):
             now.causes[place] = cause
             own[IS_FIRM] = max(own[IS_FIRM], facts[cause, IS_FIRM])
+
+
+@inlined
+def _spread(now: Bin, label: int) -> float:
+    """The log of a label's cells over its long-run number, which an incident hardly moves."""
+    usual = now.features[label, SLOWEST_CELLS] * now.facts[0, EXPECTED + CELLS]
+    return math.log((now.facts[label, OBSERVED + CELLS] + 1) / (usual + 1))
+
+
+@inlined
+def _score(memory: Memory, now: Bin, place: int, labels: Indices) -> float:
+    """What marks an incident: its labels' spread and novelty, its size, and a crowded bin."""
+    own, whole = now.facts[place], now.facts[0]
+    count, share = own[OBSERVED], now.features[place, SLOWEST_EVENTS] if place else 1.0
+    usual, spread, history = share * whole[EXPECTED] + 0.1, 0.0, _FAMILIAR * 1e3
+    for label in labels:
+        spread = max(spread, _spread(now, label) * (1 if count else -1))
+        history = min(history, memory.traces[now.entries[label], SLOWEST_CELLS])
+    size = math.log1p(abs(count * math.log(max(count, 1e-300) / usual) - count + usual))
+    crowding = math.log((whole[OBSERVED + CELLS] + 1) / (whole[EXPECTED + CELLS] + 1))
+    return float(
+        spread
+        + _NOVELTY * math.log1p(_FAMILIAR / (history + 0.5))
+        + _SIZE * size**2
+        + _CROWDING * max(crowding, 0.0)
+        + _SIGNIFICANCE * math.log1p(-own[LOG_P])
+    )
+
+
+@kernel
+def score(design: Design, memory: Memory, now: Bin) -> None:
+    order, itself = len(design.partners), now.members[now.sizes[2]]
+    for place in range(now.sizes[1]):
+        itself[0] = place
+        now.facts[place, SCORE] = _score(memory, now, place, itself[: min(place, 1)])
+    for cell in range(now.sizes[2]):
+        place, labels = now.members[cell, len(design.masks) - 1], now.members[cell, 1 : 1 + order]
+        now.facts[place, SCORE] = _score(memory, now, place, labels)
 
 
 class Rows(NamedTuple):

@@ -23,6 +23,7 @@ Singles = NDArray[np.float32]
 
 # The columns of the traces. The first count events, and the next count cells with events.
 EVENT_TRACES, TRACES = 4, 7
+SLOWEST_EVENTS = EVENT_TRACES - 1
 SLOWEST_CELLS, PRESENCE, FIRST_PHASE = TRACES - 1, TRACES, TRACES + 1
 #: The column of `Design.decay` for the factors; those before it are the traces'.
 FACTOR_DECAY = FIRST_PHASE + 1
