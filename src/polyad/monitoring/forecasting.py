@@ -19,7 +19,7 @@ from polyad.tensor.arrays import Doubles
 
 _TAIL = 0.05
 # Dispersions are learned from clipped errors, which leaves out this much of a heavy tail.
-_UNCLIPPED = 1.25
+_UNCLIPPED = 1.5
 
 
 def forecast_of(predictor: Predictor, state: State, bins: int, axes: list[int]) -> pd.DataFrame:

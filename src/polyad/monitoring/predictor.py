@@ -18,8 +18,9 @@ from polyad.tensor.arrays import Doubles
 
 Record = TypeVar("Record", Memory, Rows)
 
-# In bins: of the traces of events, and of cells with events. Hours get longer slow ones.
-_HALF_LIVES = 1, 6, 40, 400, 2, 12, 400
+# In bins: of the traces of events, of new cells, and of cells with events. Hours get longer slow ones.
+_HALF_LIVES = 0.7, 5, 40, 400, 200, 1.5, 12, 400
+_SLOWEST = mixture.SLOWEST_EVENTS, mixture.SLOWEST_CELLS
 _SLOW_HOURS, _AGES = 4, 2**14
 _FACTOR_HALF_LIFE, _CYCLES_HALF_LIFE, _PRESENCE_HALF_LIFE = 150, 6, 12
 # An entry keeps a trace for each hour of the day, or each day of the week.
@@ -52,7 +53,7 @@ def design_of(unit: str, partners: Sequence[int]) -> Design:
         [*_HALF_LIVES, presence, max(20, _CYCLES_HALF_LIFE * phases), _FACTOR_HALF_LIFE]
     )
     if unit == "hour":
-        lives[[3, 6, mixture.FACTOR_DECAY]] *= _SLOW_HOURS
+        lives[[*_SLOWEST, mixture.DEBUTS, mixture.FACTOR_DECAY]] *= _SLOW_HOURS
     decay = np.exp2(np.maximum(-np.arange(_AGES)[:, None] / lives, -60)).astype(np.float32)
     return Design(np.array(masks), np.array(partners), decay, phases)
 
@@ -131,7 +132,7 @@ class Predictor:
 
     def volume(self, time: int, measure: int = judging.EVENTS) -> float:
         """A bin's expected events or cells. It is never 0, or no event could follow a silence."""
-        usual = self.memory.traces[0, 3 + 3 * measure] / max(1, min(self.bins, 1000))
+        usual = self.memory.traces[0, _SLOWEST[measure]] / max(1, min(self.bins, 1000))
         return float(
             max(seasons.expected_volume(self.volumes, measure, time)[0], 1e-3 * usual, 1e-3)
         )
@@ -334,7 +335,7 @@ class Predictor:
                 shares=shares,
                 novelty=novelty,
                 parts=np.empty(width),
-                learned=np.empty((places, 3)),
+                learned=np.empty((places, 4)),
                 gains=np.empty(subsets * FEATURES),
             )
         return self._scratch

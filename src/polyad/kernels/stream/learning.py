@@ -22,6 +22,7 @@ from polyad.kernels.stream.judging import (
     measures_of,
 )
 from polyad.kernels.stream.mixture import (
+    DEBUTS,
     EVENT_TRACES,
     FACTOR_DECAY,
     FEATURES,
@@ -53,7 +54,7 @@ _HALF_STEP, _LEAST_WEIGHT = 100.0, 1e-4
 _WATCHED_LABEL, _WATCHED_CELL, _LEAST_WATCHED_COUNT = 0.2, 0.4, 3.0
 # Each side of a test should pass this level by chance this often.
 _TAIL_SHARE, _STRETCH_STEP = 0.005, 0.04
-_USE = 2
+_USE, _DEBUT = 2, 3
 
 
 @inlined
@@ -122,10 +123,11 @@ def learn_cells(
         low = low_rank(now.shares, now.rows, members[1 : 1 + order], design.masks[last], now.parts)
         log_shares += count * math.log(low)
         use = count * belief / now.chances[cell]
-        independent = use
+        independent, debut = use, presence * (not is_known(memory, now.entries[members[last]]))
         for subset in range(1, last + 1):
             now.learned[members[subset], EVENTS] += count
             now.learned[members[subset], CELLS] += presence
+            now.learned[members[subset], _DEBUT] += debut
             now.learned[members[subset], _USE] += use * low
             independent *= now.rows[members[subset], rank] if subset <= order else 1.0
         now.learned[0, EVENTS] += count
@@ -272,7 +274,7 @@ def learn_traces(
         for trace in range(len(traces)):
             traces[trace] *= decay[min(trace, FIRST_PHASE)]
         for trace in range(TRACES):
-            amount = learned[EVENTS if trace < EVENT_TRACES else CELLS]
+            amount = learned[EVENTS if trace < EVENT_TRACES else _DEBUT if trace == DEBUTS else CELLS]
             traces[trace] += amount
             mixture.totals[subset, trace] += amount
         traces[phase] += learned[EVENTS]

@@ -21,8 +21,9 @@ from polyad.tensor.arrays import Doubles
 Hashes = NDArray[np.uint64]
 Singles = NDArray[np.float32]
 
-# The columns of the traces. The first count events, and the next count cells with events.
-EVENT_TRACES, TRACES = 4, 7
+# The columns of the traces. The first count events, and the last count cells with events.
+# Between them, one counts cells that are new, as Kneser and Ney's (1995) continuation counts do.
+EVENT_TRACES, DEBUTS, TRACES = 4, 4, 8
 SLOWEST_EVENTS = EVENT_TRACES - 1
 SLOWEST_CELLS, PRESENCE, FIRST_PHASE = TRACES - 1, TRACES, TRACES + 1
 #: The column of `Design.decay` for the factors; those before it are the traces'.
@@ -32,7 +33,9 @@ FEATURES = 2 * (TRACES + 1)
 #: The rows of `Mixture.components`, before one for each phase.
 RECENT, USUAL, FIRST_SEASON = 0, 1, 2
 # The share of P that is the product of the marginals, so that no known labels exclude each other.
-_BACKGROUND = 0.05
+_BACKGROUND = 0.3
+# A label's marginal mixes its traces of cells so, and makes up this much of each of its factors.
+_USUAL, _SHRINKAGE = (0.4, 0.2, 0.2, 0.2), 0.1
 # A component's own rate of newcomers counts for as much as the overall rate after this many events.
 _NEWCOMER_PRIOR = 10.0
 
@@ -167,11 +170,18 @@ def fill_factor_row(
             row[r] = novelty[mode, r] / (mixture.labels[mode] + 1)
         return
     decay = design.decay[age_of(design, memory, entry, time)]
+    usual = said = 0.0
+    for trace in range(DEBUTS, TRACES):
+        total, say = mixture.totals[1 + mode, trace], _USUAL[trace - DEBUTS]
+        # A trace that has all but died away, as after a long silence, has little say.
+        usual += say * memory.traces[entry, trace] * decay[trace] / (total + 1)
+        said += say * total / (total + 1)
+    usual /= said + 1e-300
     for r in range(rank):
-        share = memory.loadings[memory.rows[entry], r] / (mixture.column_sums[mode, r] + 1e-9)
-        row[r] = (1 - novelty[mode, r]) * share * decay[FACTOR_DECAY]
-    usual = memory.traces[entry, SLOWEST_CELLS] * decay[SLOWEST_CELLS]
-    row[rank] = (1 - novelty[mode, rank]) * usual / mixture.totals[1 + mode, SLOWEST_CELLS] + 1e-12
+        own = memory.loadings[memory.rows[entry], r] * decay[FACTOR_DECAY]
+        share = (1 - _SHRINKAGE) * own / (mixture.column_sums[mode, r] + 1e-9) + _SHRINKAGE * usual
+        row[r] = (1 - novelty[mode, r]) * share
+    row[rank] = (1 - novelty[mode, rank]) * usual + 1e-12
 
 
 @inlined
