@@ -17,9 +17,9 @@ from polyad.solvers.stage import Stop
 from polyad.tensor import Model
 from polyad.tensor.arrays import Doubles
 
-_TAIL = 0.05
+_TAIL = judging.OUTSIDE / 2
 # Dispersions are learned from clipped errors, which leaves out this much of a heavy tail.
-_UNCLIPPED = 1.5
+_UNCLIPPED = 1.25
 
 
 def forecast_of(predictor: Predictor, state: State, bins: int, axes: list[int]) -> pd.DataFrame:
@@ -37,6 +37,7 @@ def forecast_of(predictor: Predictor, state: State, bins: int, axes: list[int]) 
     times = range(predictor.time, predictor.time + bins)
     dates = categories(np.repeat(np.arange(bins), len(entries)), state.timeline.labels(times))
     means, dispersions = [], []
+    widening = (predictor.calibration.reach[0] / stats.norm.isf(_TAIL)) ** 2
     for ahead, time in enumerate(times):
         total = predictor.volume(time)
         mean = total * (predictor.shares(time, labels, picks, len(entries)) if kept else np.ones(1))
@@ -45,7 +46,7 @@ def forecast_of(predictor: Predictor, state: State, bins: int, axes: list[int]) 
         shared = _dispersions(predictor, np.zeros(1, np.intp), np.array([total])) * mean / total
         own = _dispersions(predictor, entries, mean) if kept else 0
         means.append(mean)
-        dispersions.append(_UNCLIPPED * (own + shared * (1 + ahead * gain**2)))
+        dispersions.append(_UNCLIPPED * own + widening * shared * (1 + ahead * gain**2))
     mean, dispersion = np.concatenate(means), np.maximum(np.concatenate(dispersions), 1.001)
     law = stats.nbinom(mean / (dispersion - 1), 1 / dispersion)
     facts = {"expected": mean, "low": law.ppf(_TAIL), "high": law.isf(_TAIL)}

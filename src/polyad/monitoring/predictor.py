@@ -31,7 +31,7 @@ _ALL_SUBSETS = 4
 _LEAST_ROOM, _ROOM_PER_ENTRY, _ROOM_PER_PLACE, _MOST_ROOM = 20_000, 3, 60, 8_000_000
 _KEPT_ON_PRUNING = 0.8
 _RECORDED_BINS = 1000
-# Before this many bins, nothing is known well enough to be doubted.
+# Before this many bins, and before each phase has been seen, nothing is known well enough to be doubted.
 _FIRST_BINS = 3
 _BY_ENTRY = "keys", "hashes", "subsets", "updated", "traces", "spreads", "rows", "watched", "places"
 
@@ -115,7 +115,7 @@ class Predictor:
             newcomers=np.zeros((order + 1, rank)),
             labels=np.zeros(order),
         )
-        calibration = Calibration(np.zeros((kinds, CLASSES, 2)), np.ones((kinds, 2)))
+        calibration = Calibration(np.zeros((kinds, CLASSES, 2)), np.ones((kinds, 2)), np.array([2.0]))
         return cls(design, memory, learned, calibration, seasons.new_volumes(2, period), time)
 
     @property
@@ -146,7 +146,7 @@ class Predictor:
         volumes = self.volume(time), self.volume(time, judging.CELLS)
         judging.expect(design, memory, self.mixture, now, time, *volumes)
         judging.judge(design, memory, self.calibration, now, fdr)
-        if self.bins < _FIRST_BINS:
+        if self.bins < max(_FIRST_BINS, design.phases):
             now.causes[:], now.facts[:, judging.LOG_P] = -1, 0
         if rows:
             judging.score(design, memory, now)
@@ -336,6 +336,7 @@ class Predictor:
                 novelty=novelty,
                 parts=np.empty(width),
                 learned=np.empty((places, 4)),
+                beliefs=np.empty(places),
                 gains=np.empty(subsets * FEATURES),
             )
         return self._scratch

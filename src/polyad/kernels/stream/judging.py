@@ -33,9 +33,12 @@ from polyad.tensor.arrays import Doubles
 
 EVENTS, CELLS = 0, 1
 #: The columns of `Memory.spreads`: for each measure, squared errors and counts; then these.
-VISITS, STREAK, SPREADS = 4, 5, 6
+#: `FLAGS` has a bit for each of the last 24 bins, which single precision holds exactly.
+VISITS, STREAK, FLAGS, SPREADS = 4, 5, 6, 7
 #: The bin, its labels and its cells each get this share of the false discoveries.
 FAMILY_SHARE = 1 / 3
+#: The share of counts that a forecast's interval leaves out.
+OUTSIDE = 0.1
 #: The columns of `Bin.facts`.
 OBSERVED, EXPECTED, DISPERSION, SURPRISE = 0, 2, 4, 6  # each for both measures; the last is signed
 LOG_P, SCORE, MEASURE, IS_FIRM, TESTS, FACTS = range(8, 14)
@@ -43,6 +46,8 @@ LOG_P, SCORE, MEASURE, IS_FIRM, TESTS, FACTS = range(8, 14)
 _VAGUENESS = 0.05
 # A cell takes part in its group's surprise if its own count is this many times off.
 _INVOLVED = 2.0
+# A label passes its flag on only if worse ones leave it this share of its excess.
+_CLAIMED = 0.25
 # The weights of a score's terms, and the cells after which a label is no longer novel.
 _NOVELTY, _SIZE, _CROWDING, _SIGNIFICANCE, _FAMILIAR = 0.4, 0.07, 0.5, 0.1, 50.0
 _BISECTIONS, _WIDEST_LEVEL = 11, 7.0
@@ -53,6 +58,7 @@ class Calibration(NamedTuple):
 
     classes: Doubles  # by class of mean: decayed squared errors, and counts
     stretches: Doubles  # for fewer and for more: what brings 1% of surprises to the 1% level
+    reach: Doubles  # one number: the standard deviations that hold all but `OUTSIDE` of the totals
 
 
 class Bin(NamedTuple):
@@ -74,7 +80,8 @@ class Bin(NamedTuple):
     novelty: Doubles
     parts: Doubles
     learned: Doubles  # for `learning`, by place: its events, its cells, and its use in the mixture
-    gains: Doubles  # likewise
+    beliefs: Doubles  # likewise, by place
+    gains: Doubles
 
 
 @inlined
@@ -313,7 +320,9 @@ def judge(design: Design, memory: Memory, calibration: Calibration, now: Bin, fd
             subset = memory.subsets[entry]
             if place == 1 and floor == 0:
                 for measure in range(2):
-                    now.levels[measure] = _level(memory, now, order, measure, 1.0 if measure else clump)
+                    now.levels[measure] = _level(
+                        memory, now, order, measure, 1.0 if measure else clump
+                    )
             if _family(design, subset) < 0 or (
                 floor and (now.causes[place] != place or place == 0)
             ):
@@ -352,24 +361,41 @@ def _flag(design: Design, memory: Memory, now: Bin, family: int, rate: float) ->
 
 
 @inlined
+def _worst_label(design: Design, now: Bin, cell: int) -> int:
+    """The place of the most surprising flagged label that a cell helped to flag, or -1."""
+    order, facts, cause = len(design.partners), now.facts, -1
+    own = facts[now.members[cell, len(design.masks) - 1]]
+    ratio = own[OBSERVED] / (own[EXPECTED] * now.levels[EVENTS] + 1e-200)
+    if order == 1 or 1 / _INVOLVED < ratio < _INVOLVED:
+        return -1
+    for label in now.members[cell, 1 : 1 + order]:
+        is_alike = (ratio - 1) * facts[label, SURPRISE + int(facts[label, MEASURE])] > 0
+        is_worst = cause < 0 or facts[label, LOG_P] < facts[cause, LOG_P]
+        if now.causes[label] >= 0 and is_alike and is_worst:
+            cause = label
+    return int(cause)
+
+
+@inlined
 def _join_groups(design: Design, now: Bin) -> None:
-    """A cell is flagged with a label that it helped to flag."""
-    order, facts = len(design.partners), now.facts
+    """Cells are flagged with their label, unless worse labels account for nearly all of it."""
+    facts, last, claimed = now.facts, len(design.masks) - 1, now.learned
+    claimed[: now.sizes[1]] = 0.0
     for cell in range(now.sizes[2]):
-        place = now.members[cell, len(design.masks) - 1]
-        own, cause = facts[place], -1
-        side = 1.0 if own[OBSERVED] > own[EXPECTED] * now.levels[EVENTS] else -1.0
-        ratio = own[OBSERVED] / (own[EXPECTED] * now.levels[EVENTS] + 1e-200)
-        is_involved = not 1 / _INVOLVED < ratio < _INVOLVED
-        for mode in range(order if order > 1 else 0):
-            label = now.members[cell, 1 + mode]
-            is_alike = side * facts[label, SURPRISE + int(facts[label, MEASURE])] > 0
-            is_worst = cause < 0 or facts[label, LOG_P] < facts[cause, LOG_P]
-            if now.causes[label] >= 0 and is_alike and is_involved and is_worst:
-                cause = label
-        if cause >= 0 and (now.causes[place] < 0 or facts[cause, LOG_P] < own[LOG_P]):
+        cause = _worst_label(design, now, cell)
+        if cause >= 0:
+            claimed[cause, EVENTS] += facts[now.members[cell, last], OBSERVED]
+            claimed[cause, CELLS] += 1
+    for cell in range(now.sizes[2]):
+        place, cause = now.members[cell, last], _worst_label(design, now, cell)
+        if cause < 0:
+            continue
+        measure = int(facts[cause, MEASURE])
+        excess = facts[cause, OBSERVED + measure] - facts[cause, EXPECTED + measure]
+        is_worse = now.causes[place] < 0 or facts[cause, LOG_P] < facts[place, LOG_P]
+        if is_worse and claimed[cause, measure] >= _CLAIMED * excess:
             now.causes[place] = cause
-            own[IS_FIRM] = max(own[IS_FIRM], facts[cause, IS_FIRM])
+            facts[place, IS_FIRM] = max(facts[place, IS_FIRM], facts[cause, IS_FIRM])
 
 
 @inlined

@@ -12,7 +12,9 @@ from polyad.kernels.stream.judging import (
     DISPERSION,
     EVENTS,
     EXPECTED,
+    FLAGS,
     OBSERVED,
+    OUTSIDE,
     STREAK,
     SURPRISE,
     VISITS,
@@ -44,7 +46,8 @@ from polyad.kernels.stream.tails import class_of, clipped
 from polyad.tensor.arrays import Doubles
 
 # How far the first flagged bin is believed, and how that grows with each one in a row.
-_FIRST_BELIEF, _GROWING_BELIEF = 0.05, 1.5
+_FIRST_BELIEF, _GROWING_BELIEF = 0.1, 1.35
+_KEPT_STREAK, _FLAG_BITS = 0.8, 24
 # What stays of the past: at each visit of an entry, or else in each bin.
 _KEPT_SPREAD, _KEPT_CLASS, _KEPT_NEWCOMERS = 0.98, 0.98, 0.85
 _KEPT_RECENT, _KEPT_USUAL, _KEPT_SEASON = 0.7, 0.97, 0.85
@@ -54,15 +57,39 @@ _HALF_STEP, _LEAST_WEIGHT = 100.0, 1e-4
 _WATCHED_LABEL, _WATCHED_CELL, _LEAST_WATCHED_COUNT = 0.2, 0.4, 3.0
 # Each side of a test should pass this level by chance this often.
 _TAIL_SHARE, _STRETCH_STEP = 0.005, 0.04
+# A flagged test has this much say in its own dispersion, which may have been too small.
+_OWN_SAY = 0.1
+# Each total moves the intervals' width, as in Gibbs and Candes's (2021) adaptive conformal method.
+_REACH_STEP, _LEAST_REACH, _MOST_REACH = 0.3, 1.5, 100.0
 _USE, _DEBUT = 2, 3
 
 
 @inlined
-def _belief(memory: Memory, now: Bin, place: int) -> float:
-    if now.causes[place] < 0:
-        return 1.0
-    streak = memory.spreads[now.entries[now.causes[place]], STREAK]
-    return float(min(1.0, _FIRST_BELIEF * _GROWING_BELIEF**streak))
+def _weigh_flags(design: Design, memory: Memory, now: Bin, time: int) -> None:
+    """How far to believe each place. What is flagged again a day or a week later is a season."""
+    for place in range(now.sizes[0]):
+        entry, is_flagged = now.entries[place], now.causes[place] == place
+        spreads, gap = memory.spreads[entry], min(age_of(design, memory, entry, time), _FLAG_BITS)
+        flags, streak = int(spreads[FLAGS]) << gap, spreads[STREAK] * (_KEPT_STREAK**gap if gap else 1.0)
+        is_season = design.phases > 1 and flags >> (design.phases - 1) & 1
+        belief = min(1.0, _FIRST_BELIEF * _GROWING_BELIEF**streak) if is_flagged else 1.0
+        now.beliefs[place] = 1.0 if is_season else belief
+        spreads[FLAGS] = (2 * flags + is_flagged) % 2**_FLAG_BITS
+        spreads[STREAK] = streak + 1 if is_flagged else _KEPT_STREAK * streak
+    for place in range(now.sizes[0]):
+        if now.causes[place] >= 0:
+            now.beliefs[place] = now.beliefs[now.causes[place]]
+
+
+@inlined
+def _believed(count: float, mean: float, belief: float) -> float:
+    """Part of the way to a count. A twentieth of a flood is still one, so logs bound the step."""
+    step = mean + belief * (count - mean)
+    return (
+        float(min(step, (mean + 1) * ((count + 1) / (mean + 1)) ** belief))
+        if count > mean
+        else step
+    )
 
 
 @inlined
@@ -96,6 +123,7 @@ def learn_cells(
     order, last, rank = len(design.partners), len(design.masks) - 1, len(events)
     now.learned[: now.sizes[0]], now.gains[:], events[:], log_shares = 0.0, 0.0, 0.0, 0.0
     decay = design.decay[1]
+    _weigh_flags(design, memory, now, time)
     for r in range(rank):
         for mode in range(order + 1):
             mixture.newcomers[mode, r] *= _KEPT_NEWCOMERS
@@ -112,12 +140,12 @@ def learn_cells(
             memory.loadings[memory.rows[entry], r] *= aged
     for cell in range(int(now.facts[0, OBSERVED + CELLS])):
         members = now.members[cell]
-        own, belief = now.facts[members[last]], _belief(memory, now, members[last])
+        own, belief = now.facts[members[last]], now.beliefs[members[last]]
         count, mean = own[OBSERVED], own[EXPECTED] * now.levels[EVENTS]
         presence = 1.0
         if count > mean and belief < 1:
             count, presence = (
-                mean + belief * (count - mean),
+                _believed(count, mean, belief),
                 max(belief, min(1.0, mean / own[DISPERSION])),
             )
         low = low_rank(now.shares, now.rows, members[1 : 1 + order], design.masks[last], now.parts)
@@ -217,15 +245,19 @@ def learn_dispersions(
 ) -> None:
     order, limit = len(design.partners), -math.log(_TAIL_SHARE)
     tallies[:] = 0.0
+    whole, reach = now.facts[0], calibration.reach[0]
+    is_outside = (whole[OBSERVED] - whole[EXPECTED]) ** 2 > reach**2 * whole[DISPERSION] * whole[EXPECTED]
+    moved = reach * math.exp(_REACH_STEP * (is_outside - OUTSIDE))
+    calibration.reach[0] = min(max(moved, _LEAST_REACH), _MOST_REACH)
     for kind in range(len(calibration.classes)):
         for group in range(calibration.classes.shape[1]):
             calibration.classes[kind, group, 0] *= _KEPT_CLASS
             calibration.classes[kind, group, 1] *= _KEPT_CLASS
     for place in range(now.sizes[0]):
-        entry, facts, belief = now.entries[place], now.facts[place], _belief(memory, now, place)
+        entry, facts, belief = now.entries[place], now.facts[place], now.beliefs[place]
         subset, spreads = memory.subsets[entry], memory.spreads[entry]
         # A cell that came with an incident says nothing of ordinary ones.
-        say = belief if now.causes[place] != place else 1.0
+        say = max(belief, _OWN_SAY) if now.causes[place] == place else belief
         for measure in range(measures_of(design, subset)):
             kind, mean = kind_of(subset, measure, order), facts[EXPECTED + measure]
             sums = calibration.classes[kind, class_of(mean)]
@@ -262,11 +294,11 @@ def learn_traces(
         for trace in range(mixture.totals.shape[1]):
             mixture.totals[subset, trace] *= design.decay[1, min(trace, FIRST_PHASE)]
     for place in range(now.sizes[0]):
-        learned, facts, belief = now.learned[place], now.facts[place], _belief(memory, now, place)
+        learned, facts, belief = now.learned[place], now.facts[place], now.beliefs[place]
         for measure in range(2 if belief < 1 else 0):
             usual = facts[EXPECTED + measure] * (now.levels[measure] if place else 1.0)
             if place == 0 or learned[measure] < usual:
-                learned[measure] = usual + belief * (learned[measure] - usual)
+                learned[measure] = _believed(learned[measure], usual, belief)
     for place in range(now.sizes[0]):
         entry, learned = now.entries[place], now.learned[place]
         subset, traces = memory.subsets[entry], memory.traces[entry]
@@ -274,15 +306,15 @@ def learn_traces(
         for trace in range(len(traces)):
             traces[trace] *= decay[min(trace, FIRST_PHASE)]
         for trace in range(TRACES):
-            amount = learned[EVENTS if trace < EVENT_TRACES else _DEBUT if trace == DEBUTS else CELLS]
+            amount = learned[
+                EVENTS if trace < EVENT_TRACES else _DEBUT if trace == DEBUTS else CELLS
+            ]
             traces[trace] += amount
             mixture.totals[subset, trace] += amount
         traces[phase] += learned[EVENTS]
         mixture.totals[subset, phase] += learned[EVENTS]
         traces[PRESENCE] += (1 - design.decay[1, PRESENCE]) * min(1.0, learned[CELLS])
         memory.updated[entry] = time + 1
-        streak = memory.spreads[entry, STREAK]
-        memory.spreads[entry, STREAK] = streak + 1 if now.causes[place] == place else 0.8 * streak
     # Every watched entry has a place, so the list can be made anew.
     memory.sizes[2] = 0
     for place in range(1, now.sizes[0]):
