@@ -88,7 +88,7 @@ class Monitor:
         return monitor
 
     def update(self, new: Any = None, until: Any = None) -> pd.DataFrame:
-        """Judge each bin of new data, then learn it. Returns the alerts, the most surprising first.
+        """Judge each bin of new data, then learn it. Returns the alerts, with the flagged first.
 
         The last bin stays open: the next call may add to it, and its shortfalls are judged only
         once it closes. Rows that were fed before are skipped. Rows of a closed bin are late: they

@@ -115,7 +115,9 @@ class Predictor:
             newcomers=np.zeros((order + 1, rank)),
             labels=np.zeros(order),
         )
-        calibration = Calibration(np.zeros((kinds, CLASSES, 2)), np.ones((kinds, 2)), np.array([2.0]))
+        calibration = Calibration(
+            np.zeros((kinds, CLASSES, 2)), np.ones((kinds, 2)), np.array([2.0])
+        )
         return cls(design, memory, learned, calibration, seasons.new_volumes(2, period), time)
 
     @property

@@ -34,6 +34,7 @@ from polyad.tensor.timeline import Timeline
 _CELL = 2
 # A bin's level is worth a mention from this many times its forecast.
 _NOTABLE_LEVEL = 1.25
+_FLAGGED_FIRST = 1e3
 _WAITING = "the bin is still open, so a shortfall is not judged yet"
 
 
@@ -64,7 +65,7 @@ def must_wait(rows: Rows) -> NDArray[np.bool_]:
 def alerts_of(
     rows: Rows, shown: NDArray[np.bool_], waiting: NDArray[np.bool_], wording: Wording
 ) -> pd.DataFrame:
-    """The `shown` rows, the most surprising first. Those that are `waiting` have no verdict yet."""
+    """The `shown` rows, the flagged first and then by score. Those that are `waiting` have no verdict yet."""
     facts, sides = rows.facts, sides_of(rows)
     chances = np.exp(np.maximum(facts[:, LOG_P], LEAST_LOG_P))
     rates = false_discovery_rates(
@@ -86,9 +87,9 @@ def alerts_of(
         said = _reasons(rows, distinct, wording, with_label=bool((distinct[places] != own).any()))
         reasons[own] = np.array([texts.setdefault(text, len(texts)) for text in said], int)[places]
 
-    scores = facts[:, SCORE].copy()
+    scores = facts[:, SCORE]
     order = np.flatnonzero(shown)
-    order = order[np.argsort(-scores[order].astype(np.float32), kind="stable")]
+    order = order[np.argsort(-(scores + _FLAGGED_FIRST * (reasons > 1))[order])]
     columns = [_labels(rows.hashes[order, mode], own) for mode, own in enumerate(wording.labels)]
     times, places = pd.factorize(rows.times[order], sort=True)[::-1]
     columns.insert(wording.axis, categories(places, wording.timeline.labels(times)))

@@ -49,7 +49,7 @@ _INVOLVED = 2.0
 # A label passes its flag on only if worse ones leave it this share of its excess.
 _CLAIMED = 0.25
 # The weights of a score's terms, and the cells after which a label is no longer novel.
-_NOVELTY, _SIZE, _CROWDING, _SIGNIFICANCE, _FAMILIAR = 0.4, 0.07, 0.5, 0.1, 50.0
+_NOVELTY, _SIZE, _FLAGGED, _FAMILIAR = 0.3, 0.04, 0.4, 50.0
 _BISECTIONS, _WIDEST_LEVEL = 11, 7.0
 
 
@@ -407,7 +407,7 @@ def _spread(now: Bin, label: int) -> float:
 
 @inlined
 def _score(memory: Memory, now: Bin, place: int, labels: Indices) -> float:
-    """What marks an incident: its labels' spread and novelty, its size, and a crowded bin."""
+    """What marks an incident: its labels' spread and novelty, its size, and a flag."""
     own, whole = now.facts[place], now.facts[0]
     count, share = own[OBSERVED], now.features[place, SLOWEST_EVENTS] if place else 1.0
     usual, spread, history = share * whole[EXPECTED] + 0.1, 0.0, _FAMILIAR * 1e3
@@ -415,14 +415,8 @@ def _score(memory: Memory, now: Bin, place: int, labels: Indices) -> float:
         spread = max(spread, _spread(now, label) * (1 if count else -1))
         history = min(history, memory.traces[now.entries[label], SLOWEST_CELLS])
     size = math.log1p(abs(count * math.log(max(count, 1e-300) / usual) - count + usual))
-    crowding = math.log((whole[OBSERVED + CELLS] + 1) / (whole[EXPECTED + CELLS] + 1))
-    return float(
-        spread
-        + _NOVELTY * math.log1p(_FAMILIAR / (history + 0.5))
-        + _SIZE * size**2
-        + _CROWDING * max(crowding, 0.0)
-        + _SIGNIFICANCE * math.log1p(-own[LOG_P])
-    )
+    novelty = math.log1p(_FAMILIAR / (history + 0.5))
+    return spread + _NOVELTY * novelty + _SIZE * size**2 + _FLAGGED * int(now.causes[place] >= 0)
 
 
 @kernel

@@ -70,7 +70,10 @@ def _weigh_flags(design: Design, memory: Memory, now: Bin, time: int) -> None:
     for place in range(now.sizes[0]):
         entry, is_flagged = now.entries[place], now.causes[place] == place
         spreads, gap = memory.spreads[entry], min(age_of(design, memory, entry, time), _FLAG_BITS)
-        flags, streak = int(spreads[FLAGS]) << gap, spreads[STREAK] * (_KEPT_STREAK**gap if gap else 1.0)
+        flags, streak = (
+            int(spreads[FLAGS]) << gap,
+            spreads[STREAK] * (_KEPT_STREAK**gap if gap else 1.0),
+        )
         is_season = design.phases > 1 and flags >> (design.phases - 1) & 1
         belief = min(1.0, _FIRST_BELIEF * _GROWING_BELIEF**streak) if is_flagged else 1.0
         now.beliefs[place] = 1.0 if is_season else belief
@@ -246,7 +249,9 @@ def learn_dispersions(
     order, limit = len(design.partners), -math.log(_TAIL_SHARE)
     tallies[:] = 0.0
     whole, reach = now.facts[0], calibration.reach[0]
-    is_outside = (whole[OBSERVED] - whole[EXPECTED]) ** 2 > reach**2 * whole[DISPERSION] * whole[EXPECTED]
+    is_outside = (whole[OBSERVED] - whole[EXPECTED]) ** 2 > reach**2 * whole[DISPERSION] * whole[
+        EXPECTED
+    ]
     moved = reach * math.exp(_REACH_STEP * (is_outside - OUTSIDE))
     calibration.reach[0] = min(max(moved, _LEAST_REACH), _MOST_REACH)
     for kind in range(len(calibration.classes)):
