@@ -1,7 +1,8 @@
-"""The command line: one file per command, each a thin call into the library."""
+"""The command line: each command is a thin call into the library."""
 
 import os
 import sys
+import traceback
 import warnings
 from collections.abc import Sequence
 from typing import NoReturn
@@ -10,6 +11,7 @@ import cyclopts
 
 from polyad.cli.cp_commands import demo, fit, rank, score, show
 from polyad.cli.experiment import experiment
+from polyad.cli.monitor_commands import forecast, watch
 from polyad.cli.pca_commands import network, networks, pca
 from polyad.report.text import printable
 
@@ -19,7 +21,7 @@ app = cyclopts.App(
     default_parameter=cyclopts.Parameter(negative=()),
     result_action="return_value",
 )
-for command in fit, rank, score, show, demo, pca, network, networks:
+for command in fit, rank, score, show, watch, forecast, demo, pca, network, networks:
     app.command(command)
 app.command(experiment)
 
@@ -41,6 +43,9 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         _fail(" ".join(str(error).split("\n")) or "out of memory")
     except KeyboardInterrupt:
         status = 130
+    except Exception:  # Python's own status, 1, is the one by which `watch` reports alerts.
+        traceback.print_exc()
+        status = 2
     sys.exit(status)
 
 

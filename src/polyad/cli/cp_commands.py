@@ -257,7 +257,7 @@ def score(
     """
     checks.whole_number("top", top, 1)
     check_output(output, model, *(file for file in files if not file.is_dir()))
-    fit, new = polyad.load(model), cast(Any, files)
+    fit, new = load_fit(model), cast(Any, files)
     with cluster.opened(needs_dask=cluster != HERE) as client:
         if client:
             names = [mode.name for mode in fit.model.modes]
@@ -281,7 +281,13 @@ def show(file: Path, /, *, top: int = 3) -> None:
     top
         The most labels to print for each mode of a component.
     """
-    print_text(polyad.load(file).describe(top))
+    print_text(load_fit(file).describe(top))
+
+
+def load_fit(file: Path) -> polyad.Fit:
+    """A saved fit, or a monitor's components as they stand."""
+    loaded = polyad.load(file)
+    return cast(polyad.Fit, loaded if isinstance(loaded, polyad.Fit) else loaded.fit)
 
 
 def print_text(text: str) -> None:

@@ -18,12 +18,13 @@ from polyad.monitoring import state
 from polyad.monitoring.feed import Batch, Ledger, label_hashes
 from polyad.monitoring.forecasting import components_of, forecast_of
 from polyad.monitoring.predictor import Cells, Predictor, Verdicts
-from polyad.monitoring.reasons import Wording, alerts_of, must_wait
+from polyad.monitoring.reasons import Wording, alerts_of, leading, listed, must_wait, tally
 from polyad.report.text import amount
 from polyad.result import Fit
 from polyad.scoring.fold_in import check_modes
 from polyad.tensor import Mode, Model, SparseTensor
 from polyad.tensor.mode import MAX_BINS, axis_of
+from polyad.tensor.planted import drawn_events
 from polyad.tensor.sparse import is_sharded
 from polyad.tensor.timeline import Timeline
 
@@ -31,6 +32,8 @@ from polyad.tensor.timeline import Timeline
 _SHARED_LABELS = 0.3
 # A row that lies further ahead than this many bins, and than all so far, has a wrong date.
 _LONGEST_GAP = 400
+_MOST_REPORTED = 500
+_MOST_DRAWN = 5_000_000
 
 
 class Monitor:
@@ -41,7 +44,8 @@ class Monitor:
     Parameters
     ----------
     fit
-        A Poisson fit with a mode of dates, and with its data, which is replayed as the history.
+        A Poisson fit with a mode of dates, whose data is replayed as the history. If it was loaded
+        without its data, events drawn from the model stand in, and the first alerts are cautious.
     fdr
         The share of false discoveries to allow among each bin's flagged tests.
 
@@ -64,7 +68,7 @@ class Monitor:
         axis = next((at for at, mode in enumerate(modes) if Timeline.of(mode)), None)
         if axis is None or (timeline := Timeline.of(modes[axis])) is None:
             raise ValueError("a monitor needs a mode of dates in regular bins, such as 'time:day'")
-        if is_sharded(tensor := fit._completed):
+        if is_sharded(tensor := _drawn(fit) if fit.tensor is None else fit._completed):
             raise ValueError("a monitor needs the history in one process, not in shards")
         tensor = SparseTensor(tensor.coords, tensor.values, tensor.shape, modes, fit.reading)
         batch = Batch.of(tensor, axis, timeline, fit._summary.event)
@@ -79,7 +83,7 @@ class Monitor:
             ledger=Ledger(nothing),
             labels=batch.labels,
         )
-        self._replay(batch, tensor, fit._smoothed)
+        self._replay(batch, tensor, fit._smoothed, is_drawn=fit.tensor is None)
 
     @classmethod
     def _of(cls, kept: state.State) -> Self:
@@ -164,9 +168,19 @@ class Monitor:
 
     def report(self, path: PathLike, alerts: pd.DataFrame, title: str = "polyad alerts") -> None:
         """Write one self-contained HTML page of some alerts, and the coming bins' totals."""
-        from polyad.report.page import alerts_page
+        from polyad.report.page import render
 
-        page = alerts_page(title, str(self), alerts, self.forecast())
+        rows, order = leading(alerts), self._state.predictor.order + 1
+        page = render(
+            "alerts.html",
+            title=title,
+            heading=str(self),
+            tally=tally(alerts),
+            names=list(alerts.columns[:order]),
+            rows=listed(rows.head(_MOST_REPORTED)),
+            left=len(rows) - _MOST_REPORTED,
+            forecast=self.forecast().to_numpy().tolist(),
+        )
         with replacing(path) as stream:
             stream.write(page.encode(errors="backslashreplace"))
 
@@ -192,18 +206,20 @@ class Monitor:
         predictor.learn(predictor.judge(kept.ledger.open, kept.fdr), is_whole=False)
         return predictor
 
-    def _replay(self, batch: Batch, tensor: SparseTensor, model: Model) -> None:
+    def _replay(self, batch: Batch, tensor: SparseTensor, model: Model, is_drawn: bool) -> None:
         """The fit says whose events are whose, but each bin sees only the counts before it."""
         kept, predictor = self._state, self._state.predictor
-        bins = kept.ledger.enter(batch, predictor.time).bins
+        bins = (kept.ledger.copy() if is_drawn else kept.ledger).enter(batch, predictor.time).bins
         spans = dict(zip(batch.times, pairwise(batch.ends), strict=True))
-        for time in range(batch.times[0], batch.times[-1]):
+        for time in range(batch.times[0], batch.times[-1] + is_drawn):
             cells = tensor.coords[batch.order[slice(*spans.get(time, (0, 0)))]]
             guide = np.tile(model.weights, (len(cells), 1))
             for factor, rows in zip(model.factors, cells.T, strict=True):
                 guide *= factor[rows] * len(factor)
-            predictor.learn(predictor.judge(bins.get(time, kept.ledger.open), kept.fdr), guide)
-        kept.ledger.open = bins[batch.times[-1]]
+            now = predictor.judge(bins.get(time, kept.ledger.open), kept.fdr)
+            predictor.learn(now, guide, is_real=not is_drawn)
+        if not is_drawn:
+            kept.ledger.open = Cells(*map(np.array, bins[batch.times[-1]]))
         predictor.settle_room()
 
     def _batch(self, new: Any) -> Batch | None:
@@ -225,6 +241,8 @@ class Monitor:
             return None
         kept = self._state
         if not kept.timeline.unit:
+            is_digits = isinstance(until, str) and until.removeprefix("-").isdecimal()
+            until = int(until) if is_digits else until
             return checks.whole_number("until", until, -(2**62)) + 1
         try:
             moment = pd.Timestamp(until if not isinstance(until, int | float) else "?")
@@ -280,6 +298,13 @@ class Monitor:
             message = f"{amount(late * kept.event)} {unit} came late, for bins before {label}"
             warnings.warn(f"{message}; they are counted in `late`, but not learned", stacklevel=3)
         return alerts
+
+
+def _drawn(fit: Fit) -> SparseTensor:
+    model = fit.model
+    events = int(np.clip(model.weights.sum() / fit._summary.event, 1, _MOST_DRAWN))
+    coords = drawn_events(model.shares, model.factors, events, 0, np.random.default_rng(fit.seed))
+    return SparseTensor(coords, np.full(events, model.weights.sum() / events), model.shape)
 
 
 def _check_gaps(times: list[int], first: int, kept: state.State) -> None:

@@ -28,11 +28,11 @@ _PHASES = {"hour": 24, "day": 7, "month": 12}
 # Up to this many modes besides time, every subset of them is remembered.
 _ALL_SUBSETS = 4
 #: Entries that the memory may hold: at least; for each at the start; for each of a bin's; at most.
-_LEAST_ROOM, _ROOM_PER_ENTRY, _ROOM_PER_PLACE, _MOST_ROOM = 20_000, 3, 60, 8_000_000
+_LEAST_ROOM, _ROOM_PER_ENTRY, _ROOM_PER_PLACE, _MOST_ROOM = 100_000, 3, 60, 8_000_000
 _KEPT_ON_PRUNING = 0.8
 _RECORDED_BINS = 1000
-# Before this many bins, and before each phase has been seen, nothing is known well enough to be doubted.
-_FIRST_BINS = 3
+# By phases: before this many bins, or else three, nothing is known well enough to be doubted.
+_FIRST_BINS = {_PHASES["hour"]: 24, _PHASES["day"]: 7}
 _BY_ENTRY = "keys", "hashes", "subsets", "updated", "traces", "spreads", "rows", "watched", "places"
 
 
@@ -148,7 +148,7 @@ class Predictor:
         volumes = self.volume(time), self.volume(time, judging.CELLS)
         judging.expect(design, memory, self.mixture, now, time, *volumes)
         judging.judge(design, memory, self.calibration, now, fdr)
-        if self.bins < max(_FIRST_BINS, design.phases):
+        if self.bins < _FIRST_BINS.get(design.phases, 3):
             now.causes[:], now.facts[:, judging.LOG_P] = -1, 0
         if rows:
             judging.score(design, memory, now)
@@ -158,8 +158,14 @@ class Predictor:
     def forget(self, now: Bin) -> None:
         judging.release(self.memory, now, True)
 
-    def learn(self, now: Bin, guide: Doubles | None = None, is_whole: bool = True) -> None:
-        """Take in the bin that was judged last. One that may not be whole cannot lower the volume."""
+    def learn(
+        self, now: Bin, guide: Doubles | None = None, is_whole: bool = True, is_real: bool = True
+    ) -> None:
+        """Take in the bin that was judged last.
+
+        One that may not be whole cannot lower the volume, and one that is not real says nothing of
+        how far real counts stray.
+        """
         design, memory, time = self.design, self.memory, self.time
         record = np.empty(1 + self.rank)
         guide = np.zeros((0, 0)) if guide is None else guide
@@ -168,6 +174,7 @@ class Predictor:
             learning.learn_weights(
                 design, memory, self.mixture, now, self.mixture.weights.reshape(-1)
             )
+        if self.bins and is_real:
             tallies = np.empty((len(self.calibration.stretches), 3))
             learning.learn_dispersions(design, memory, self.calibration, now, tallies)
         volumes = learning.learn_traces(design, memory, self.mixture, now, time)

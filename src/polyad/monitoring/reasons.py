@@ -108,6 +108,26 @@ def alerts_of(
     )
 
 
+def leading(alerts: pd.DataFrame) -> pd.DataFrame:
+    """The flagged rows, without the cells that only came with a flagged label."""
+    flagged = alerts[alerts["flagged"]]
+    return flagged[~flagged["reason"].astype(str).str.startswith("with ")]
+
+
+def listed(alerts: pd.DataFrame) -> list[tuple[list[str], str, float, str]]:
+    """For people to read: each row's labels, direction, q-value and reason."""
+    labels = alerts.iloc[:, : list(alerts.columns).index("observed")].astype(object)
+    texts = labels.where(labels.notna(), "(all)").map(str).to_numpy().tolist()
+    return list(zip(texts, alerts["direction"], alerts["q_value"], alerts["reason"], strict=True))
+
+
+def tally(alerts: pd.DataFrame) -> str:
+    flagged = int(alerts["flagged"].sum())
+    members = flagged - len(leading(alerts))
+    text = f"{flagged:,} of {len(alerts):,} rows are flagged"
+    return f"{text}; {members:,} of those are cells of a flagged label." if members else f"{text}."
+
+
 def _labels(hashes: NDArray[np.uint64], labels: Mapping[int, Any]) -> Any:
     codes, distinct = pd.factorize(hashes)
     is_label = distinct != 0

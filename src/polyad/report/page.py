@@ -17,7 +17,6 @@ _TOP = 6
 _LEAST_SHARE = 0.005
 _POINTS = 400
 _LONGEST_LABEL = 300
-_MOST_ALERTS = 500
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("polyad.report"),
@@ -67,27 +66,6 @@ def _column(mode: Mode, entries: NDArray[np.float64], style: Style) -> dict[str,
     bars = [(mode.labels[at], abs(entries[at]), style.entry(entries[at])) for at in shown]
     rest = 0.0 if style.signed else max(0.0, 1 - shares[shown].sum())
     return {"name": mode.name, "bars": bars, "rest": rest}
-
-
-def alerts_page(title: str, heading: str, alerts: Any, forecast: Any) -> str:
-    """Cells that only came with a flagged label are counted under it, so that the page is short."""
-    flagged = alerts[alerts["flagged"]]
-    names = list(alerts.columns[: alerts.columns.get_loc("observed")])
-    is_member = flagged["reason"].astype(str).str.startswith("with ")
-    shown = flagged[~is_member].head(_MOST_ALERTS)
-    labels = shown[names].astype(object).fillna("(all)").to_numpy().tolist()
-    facts = shown[["direction", "q_value", "reason"]].to_numpy().tolist()
-    return render(
-        "alerts.html",
-        title=title,
-        heading=heading,
-        names=names,
-        rows=list(zip(labels, facts, strict=True)),
-        tests=len(alerts),
-        flagged=len(flagged),
-        members=int(is_member.sum()),
-        forecast=forecast.to_numpy().tolist(),
-    )
 
 
 def picture(draw: Callable[[Any], object]) -> str:

@@ -1,12 +1,13 @@
 """Count tensors drawn from a known model."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from polyad import checks
+from polyad.tensor.arrays import Cells, Doubles
 from polyad.tensor.mode import checked_shape
 from polyad.tensor.model import Model
 from polyad.tensor.sparse import SparseTensor
@@ -72,12 +73,24 @@ def planted(
     shares = shares / shares.sum()
 
     signal = events - round(noise * events)
-    ends = np.cumsum(random.multinomial(signal, shares))
-    coords = np.empty((events, len(sizes)), np.int32)
-    for mode, (size, factor) in enumerate(zip(sizes, factors, strict=True)):
-        *drawn, stray = np.split(coords[:, mode], ends)
-        for column, indices in zip(factor.T, drawn, strict=True):
-            indices[:] = random.choice(size, len(indices), p=column)
-        stray[:] = random.integers(size, size=len(stray))
+    coords = drawn_events(shares, factors, signal, events - signal, random)
     tensor = SparseTensor(coords, np.ones(events), sizes)
     return Planted(tensor, Model(shares * signal, factors).largest_first())
+
+
+def drawn_events(
+    shares: Doubles,
+    factors: Sequence[Doubles],
+    signal: int,
+    noise: int,
+    random: np.random.Generator,
+) -> Cells:
+    """The cells of `signal` events from a model whose columns sum to 1, then of uniform ones."""
+    ends = np.cumsum(random.multinomial(signal, shares))
+    coords = np.empty((signal + noise, len(factors)), np.int32)
+    for mode, factor in enumerate(factors):
+        *drawn, stray = np.split(coords[:, mode], ends)
+        for column, indices in zip(factor.T, drawn, strict=True):
+            indices[:] = random.choice(len(factor), len(indices), p=column)
+        stray[:] = random.integers(len(factor), size=len(stray))
+    return coords

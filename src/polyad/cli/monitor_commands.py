@@ -1,0 +1,199 @@
+"""`polyad watch` and `forecast`."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal, cast
+
+from cyclopts import Parameter
+
+import polyad
+from polyad import checks
+from polyad.cli.cp_commands import print_text
+from polyad.cli.options import POISSON, Data, Names
+from polyad.io.files import check_output, resolved
+from polyad.loading import is_monitor
+from polyad.report.text import amount, markdown_table, printable
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+    from polyad.monitoring.monitor import Monitor
+
+
+def watch(
+    state: Path,
+    files: list[Path] | None = None,
+    /,
+    *,
+    output: Annotated[Path | None, Parameter(alias="-o")] = None,
+    report: Path | None = None,
+    until: str | None = None,
+    top: int = 20,
+    model: Annotated[Path | None, Parameter(group="Beginning")] = None,
+    modes: Annotated[Names, Parameter(group="Beginning")] = None,
+    count: Annotated[str | None, Parameter(group="Beginning")] = None,
+    shared: Annotated[Names, Parameter(group="Beginning")] = None,
+    require: Annotated[Names, Parameter(group="Beginning")] = None,
+    dates: Annotated[
+        Literal["day-first", "month-first", "year-first"] | None, Parameter(group="Beginning")
+    ] = None,
+    timezone: Annotated[str | None, Parameter(group="Beginning")] = None,
+    rank: Annotated[int | Literal["auto"], Parameter(alias="-r", group="Beginning")] = 10,
+    seed: Annotated[int, Parameter(group="Beginning")] = 0,
+    fdr: Annotated[float, Parameter(group="Beginning")] = 0.05,
+) -> int:
+    """Judge new rows of a stream, print the alerts, and learn the rows.
+
+    The exit status is 0 for no alerts, 1 for alerts and 2 for an error. If STATE does not exist, it
+    begins from --model, or else from a fit to FILES, which are then its history.
+
+    Parameters
+    ----------
+    state
+        The monitor's file, which holds counts. Jobs that share it take turns.
+    files
+        Tables of events. Rows that were fed before are skipped.
+    output
+        Save every judged row as CSV.
+    report
+        Write the alerts and a forecast as an HTML page.
+    until
+        The time up to which the data is complete. A date includes its whole day.
+    top
+        The most alerts to print.
+    model
+        Begin from this saved fit. FILES are either its own data or new rows.
+    modes
+        The table's columns that form the tensor, with one such as time:hour or time:day.
+    count
+        The table's column of counts. Without it, each row is one event.
+    shared
+        Modes that share one set of labels, such as sender and recipient.
+    require
+        Keep only the rows that have a value in these columns.
+    dates
+        How to read dates such as 03/04/24.
+    timezone
+        Where to bin times that have an offset, such as America/New_York. By default UTC.
+    rank
+        The number of components, or auto.
+    seed
+        The same seed gives the same fit.
+    fdr
+        The share of false discoveries to allow among each bin's flagged tests.
+    """
+    from polyad.monitoring.state import lock
+
+    checks.whole_number("top", top, 1)
+    checks.real_number("fdr", fdr, "(0, 1)")
+    outputs = [path for path in (state, output, report) if path]
+    if len(set(map(resolved, outputs))) < len(outputs):
+        raise ValueError("STATE, --output and --report need different files")
+    for path in outputs:
+        check_output(path, *(files or ()), *filter(None, [model]))
+    data = Data(modes, count, shared=shared, require=require, dates=dates, timezone=timezone)
+    with lock(state):
+        if state.exists():
+            monitor = _opened(state)
+            _check_modes(monitor, data)
+        elif model:
+            monitor, files = _from_model(model, files, fdr)
+        elif files and modes:
+            history = data.read(files, POISSON)
+            if not any(mode.is_timeline for mode in history.modes):
+                raise ValueError("--modes needs a mode of dates, such as time:day")
+            fit = polyad.fit(history, rank, seed=seed, progress=sys.stderr.isatty())
+            monitor, files = polyad.Monitor(fit, fdr=fdr), None
+        else:
+            raise ValueError(
+                f"{state} does not exist; to begin, give --model, or FILES and --modes"
+            )
+        alerts = monitor.update(files or None, until)
+        # The state goes last, so that a job that is cut short repeats its alerts and loses none.
+        if output:
+            polyad.write(output, alerts)
+        if report:
+            monitor.report(report, alerts, state.name)
+        print_text(_alert_lines(monitor, alerts, top))
+        sys.stdout.flush()
+        monitor.save(state)
+    return int(alerts["flagged"].any())
+
+
+def _opened(state: Path) -> "Monitor":
+    loaded = polyad.load(state)
+    if not is_monitor(state):
+        raise ValueError(f"{state} is a fit, not a monitor; use polyad watch STATE --model {state}")
+    return cast("Monitor", loaded)
+
+
+def _check_modes(monitor: "Monitor", data: Data) -> None:
+    """A job may repeat the options that began its state, but not change them."""
+    origin = monitor._state.origin
+    names = ",".join(mode.name for mode in origin.model.modes)
+    given = ",".join(each.strip() for name in data.modes or () for each in name.split(","))
+    if given and given != names:
+        raise ValueError(f"the state has the modes {names}, not {given}")
+    for option in "count", "timezone":
+        if (own := getattr(data, option)) not in (None, origin.reading.options.get(option)):
+            raise ValueError(f"the state was not begun with --{option} {own}")
+
+
+def _from_model(
+    model: Path, files: list[Path] | None, fdr: float
+) -> tuple["Monitor", list[Path] | None]:
+    """And the files, unless they were the model's own data."""
+    fit = polyad.load(model)
+    if not isinstance(fit, polyad.Fit):
+        raise ValueError(f"{model} is a monitor's state, not a fit")
+    if files and (tensor := fit._read(files)).modes == fit.model.modes:
+        fit, files = polyad.load(model, tensor), None
+    return polyad.Monitor(fit, fdr=fdr), files
+
+
+def _alert_lines(monitor: "Monitor", alerts: "DataFrame", top: int) -> str:
+    from polyad.monitoring.reasons import leading, listed, tally
+
+    rows = [
+        [*map(printable, labels), direction, f"{rate:.2g}", printable(reason)]
+        for labels, direction, rate, reason in listed(leading(alerts).head(top))
+    ]
+    names = [printable(name) for name in alerts.columns[: list(alerts.columns).index("observed")]]
+    table = [markdown_table([*names, "direction", "q_value", "reason"], rows), ""] if rows else []
+    return "\n".join([*table, tally(alerts), printable(monitor)])
+
+
+def forecast(
+    state: Path,
+    /,
+    *,
+    bins: int = 7,
+    by: Names = None,
+    output: Annotated[Path | None, Parameter(alias="-o")] = None,
+    top: int = 30,
+) -> None:
+    """Print the counts that a monitor expects in the coming bins, with 90% intervals.
+
+    Parameters
+    ----------
+    state
+        A file that `polyad watch` wrote.
+    bins
+        How many bins to forecast.
+    by
+        The modes to keep. By default none, which gives the totals.
+    output
+        Save every row as CSV.
+    top
+        The most rows to print, which are those that expect the most.
+    """
+    checks.whole_number("top", top, 1)
+    check_output(output, state)
+    table = _opened(state).forecast(bins, [each for name in by or () for each in name.split(",")])
+    if output:
+        polyad.write(output, table)
+    shown = table.nlargest(top, "expected").sort_index().to_numpy().tolist()
+    rows = [[*map(printable, row[:-3]), *map(amount, row[-3:])] for row in shown]
+    print_text(markdown_table([*map(printable, table.columns)], rows))
+    if len(table) > top:
+        print_text(f"\n{len(table) - top:,} more rows expect less.")

@@ -1,0 +1,67 @@
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import polyad
+from tests.monitoring.streams import events, flags
+
+
+def learned(monitor):
+    return {name: array.tobytes() for name, array in monitor._current.arrays()}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_results_do_not_depend_on_the_calls(fit, seed, tmp_path):
+    random, new = np.random.default_rng(seed), events(56, 63, seed)
+    new = new[(new["user"] != "u2") | (new["time"].dt.day != 28)]
+    whole, path = polyad.Monitor(fit), tmp_path / "s.npz"
+    expected = whole.update(new, until="2024-03-03")
+    polyad.Monitor(fit).save(path)
+    tables, cuts = [], [0, *np.sort(random.choice(len(new), 15, replace=False)), len(new), None]
+    for first, stop in pairwise(cuts):
+        parts = polyad.load(path)
+        rows = new[first:stop].sample(frac=1, random_state=seed)
+        tables.append(parts.update(rows, None if stop else "2024-03-03").astype(object))
+        parts.save(path)
+    assert learned(parts) == learned(whole)
+    keys = ["user", "item", "time:day"]
+    last = pd.concat(tables).drop_duplicates(keys, keep="last").astype({"flagged": bool})
+    assert flags(last) == flags(expected) != set()
+    assert flags(pd.concat(tables).astype({"flagged": bool})) == flags(expected)
+
+
+def test_a_part_filled_bin_is_no_outage_until_it_closes(monitor):
+    day = events(56, 57)
+    assert not monitor.update(day[:100])["flagged"].any()
+    assert monitor.forecast(1)["expected"][0] > 1000
+    assert (None, None, "2024-02-26", "fewer") in flags(monitor.score(until="2024-02-26"))
+    assert not monitor.update(day[100:], until="2024-02-26")["flagged"].any()
+
+
+def test_score_is_update_without_learning(monitor):
+    before, new = learned(monitor), events(56, 59)
+    scores = monitor.score(new)
+    assert learned(monitor) == before
+    pd.testing.assert_frame_equal(monitor.update(new), scores)
+
+
+def test_rows_that_come_again_count_once(fit):
+    once, often, log = polyad.Monitor(fit), polyad.Monitor(fit), events(0, 60)
+    new = log[log["time"] >= "2024-02-26"]
+    once.update(new)
+    for rows in new[:500], new[:500], new[:900], log[:-2000], log[:-10], log, new[:900]:
+        often.update(rows)
+    assert often.update(log).empty
+    assert (learned(often), often.late) == (learned(once), 0)
+
+
+def test_late_rows_are_counted_once_and_not_learned(monitor):
+    new = events(56, 59)
+    monitor.update(new[7:])
+    before = learned(monitor)
+    with pytest.warns(UserWarning, match="7 events came late, for bins before 2024-02-28"):
+        monitor.update(new[:7])
+    monitor.update(new[:7])
+    assert (learned(monitor), monitor.late) == (before, 7)

@@ -1,0 +1,69 @@
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import polyad
+from polyad.io.npz import read_archive, write_archive
+from tests.monitoring.streams import events, flags
+
+FROZEN = Path(__file__).parents[1] / "data" / "monitor-v1.npz"
+
+
+def test_the_first_format_opens_and_goes_on():
+    """It has learned the first 28 days of `events`."""
+    monitor = polyad.load(FROZEN)
+    assert monitor.forecast()["expected"].tolist() == pytest.approx(
+        [1200] * 5 + [600] * 2, rel=0.08
+    )
+    assert monitor.update(events(20, 28)).empty
+    new = events(28, 30)
+    assert ("u2", None, "2024-01-29", "fewer") in flags(monitor.update(new[new["user"] != "u2"]))
+
+
+def test_a_stale_monitor_cannot_overwrite_another_jobs_work(monitor, tmp_path):
+    monitor.save(path := tmp_path / "s.npz")
+    other = polyad.load(path)
+    other.update(events(56, 58))
+    other.save(path)
+    with pytest.raises(ValueError, match="another job has changed"):
+        monitor.save(path)
+    assert repr(polyad.load(path)) == repr(other)
+
+
+def test_endless_new_labels_leave_the_size_bounded(fit, tmp_path, monkeypatch):
+    monkeypatch.setattr("polyad.monitoring.predictor._LEAST_ROOM", 0)
+    monitor, sizes = polyad.Monitor(fit), []
+    for first in range(56, 296, 40):
+        new = events(first, first + 40)
+        new.loc[::4, "user"] = f"{first}-" + new.index[::4].astype(str)
+        monitor.update(new)
+        monitor.save(tmp_path / "s.npz")
+        sizes.append((tmp_path / "s.npz").stat().st_size)
+    assert max(sizes[3:]) < 1.2 * max(sizes[:3])
+    new = events(296, 298)
+    alerts = polyad.load(tmp_path / "s.npz").update(new[new["user"] != "u2"])
+    assert ("u2", None, "2024-10-23", "fewer") in flags(alerts)
+
+
+def test_a_damaged_state_is_refused_or_harmless(tmp_path):
+    header, arrays = read_archive(FROZEN)
+    changes = [
+        ({**header, name: odd}, arrays) for name in header for odd in (None, -1, [], [9] * 3)
+    ]
+    for name, array in arrays.items():
+        changes += (
+            [(header, {**arrays, name: odd}) for odd in (array[1:], array + 10**4, array * 0)]
+            if array.dtype.kind in "iuf"
+            else []
+        )
+    refused, new = 0, polyad.read(events(28, 30), ["user", "item", "time:day"])
+    for each in changes:
+        write_archive(tmp_path / "s.npz", *each)
+        try:
+            with np.errstate(all="ignore"):
+                polyad.load(tmp_path / "s.npz").update(new)
+        except ValueError:
+            refused += 1
+    assert len(changes) / 2 < refused < len(changes)
