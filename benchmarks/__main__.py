@@ -18,13 +18,16 @@ from benchmarks.roofline import roofline
 from benchmarks.scale import hundred_million, shards, spilling
 from benchmarks.search import newton, planted, search
 from benchmarks.spikes import false_alarms, order_four, other_spikes, spikes
+from benchmarks.streams import intrusions, next_bin, updating
 
 _COUNTS = mu, adam, roofline, threads, load, startup, memory, newton, search, planted
 _LOSSES = dense_als, sparse_als, lbfgsb, adam_losses, recovery, restarts
 _PCA = spikes, order_four, other_spikes, false_alarms, moments
 _ANALYSIS, _SCALE = (ranks, anomalies, plumbing), (shards, spilling, hundred_million, gpu)
+_STREAMS = next_bin, updating, intrusions
 BENCHMARKS = {
-    each.__name__: each for each in (features, *_COUNTS, *_LOSSES, *_PCA, *_ANALYSIS, *_SCALE)
+    each.__name__: each
+    for each in (features, *_COUNTS, *_LOSSES, *_PCA, *_ANALYSIS, *_STREAMS, *_SCALE)
 }
 
 if __name__ == "__main__":
@@ -35,6 +38,9 @@ if __name__ == "__main__":
     parser.add_argument("--threads", type=int, default=1, help="for the races with other losses")
     parser.add_argument("--only", default="", help="a pattern for the names of rows")
     parser.add_argument("--sparten", help="the path of SparTen's program, to time it too")
+    parser.add_argument(
+        "--midas", help="the path of a program that runs MIDAS-F (docs/monitoring.md)"
+    )
     options = parser.parse_args()
     if unknown := set(options.names) - set(BENCHMARKS):
         parser.error(f"no benchmark is named {', '.join(unknown)}")

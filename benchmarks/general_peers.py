@@ -118,3 +118,40 @@ def _in_pygenten(solver, tensor, start, threads, repeats, options):
     model = pygenten.make_ttb_ktensor(model)
     entries = [history.getEntry(at) for at in range(history.size())]
     return whole, polyad.read_model(model), [(each.cum_time, each.residual) for each in entries]
+
+
+def pygenten_online(history, model, new):
+    """Seconds and the last factors, for each of several settings. The dates are the last mode."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(_pygenten_online, history, model, new).result()
+
+
+def _pygenten_online(history, model, new):
+    import os
+
+    os.environ.update(OMP_NUM_THREADS="1", OMP_PROC_BIND="false")
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    import pygenten
+
+    logging.disable()
+    slices, shape, results = [], (*new.shape[:-1], 1), []
+    for at in np.unique(new.coords[:, -1]):
+        rows = new.coords[:, -1] == at
+        cells = new.coords[rows] * (np.arange(new.order) < new.order - 1)
+        slices.append(_as_pyttb(polyad.SparseTensor(cells, new.values[rows], shape)))
+    # The sample sizes are those of GenTen's own streaming example.
+    common = {"fnzs": 10_000, "fzs": 10_000, "gnzs": 1000, "gzs": 1000, "hash": True, "fails": 3}
+    common |= {"sampling": "stratified", "fuse": True, "epochiters": 20, "maxiters": 2}
+    streaming = {"type": "poisson", "rank": model.rank, "window-size": 20, "printitn": 0}
+    for rate in 1e-5, 1e-4, 1e-3:
+        start = model.to_pyttb().redistribute(new.order - 1)
+        temporal = common | {"rate": 0.1 * new.total / len(slices) / model.rank}
+        began = time.perf_counter()
+        found = pygenten.online_gcp(
+            slices, _as_pyttb(history), start, temporal, common | {"rate": rate}, **streaming
+        )[0]
+        took, factors = time.perf_counter() - began, [f + 1e-300 for f in found.factor_matrices]
+        modes = [*model.modes[:-1], model.modes[-1].relabelled(model.modes[-1].labels[:1])]
+        last = factors[-1].sum(axis=0, keepdims=True) + model.weights
+        results.append((took, polyad.Model(found.weights, [*factors[:-1], last], modes)))
+    return results

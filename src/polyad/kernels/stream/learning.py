@@ -7,6 +7,7 @@ incident leaves the baseline as it was, and a lasting change becomes the baselin
 import math
 
 from polyad.kernels.compiling import inlined, kernel
+from polyad.kernels.packed import Indices
 from polyad.kernels.stream.judging import (
     CELLS,
     DISPERSION,
@@ -61,6 +62,8 @@ _TAIL_SHARE, _STRETCH_STEP = 0.005, 0.04
 _OWN_SAY = 0.1
 # Each total moves the intervals' width, as in Gibbs and Candes's (2021) adaptive conformal method.
 _REACH_STEP, _LEAST_REACH, _MOST_REACH = 0.3, 1.5, 100.0
+# Events that each label is taken to have had, shared as the bin is, so that it can join any component.
+_LABEL_PRIOR = 1.0
 _USE, _DEBUT = 2, 3
 
 
@@ -165,15 +168,10 @@ def learn_cells(
         now.learned[0, CELLS] += presence
         now.gains[0] += use * low
         now.gains[1] += independent
-        _share_event(
-            memory,
-            mixture,
-            now,
-            members[1 : 1 + order],
-            guide[cell] if len(guide) else now.parts[:rank],
-            count,
-            events,
-        )
+        if not len(guide):
+            _fill_rates(memory, mixture, now, members[1 : 1 + order])
+        rates = guide[cell] if len(guide) else now.parts[:rank]
+        _share_event(memory, mixture, now, members[1 : 1 + order], rates, count, events)
     season = FIRST_SEASON + time % (len(mixture.components) - FIRST_SEASON)
     for row, kept in (RECENT, _KEPT_RECENT), (USUAL, _KEPT_USUAL), (season, _KEPT_SEASON):
         for r in range(rank):
@@ -182,22 +180,32 @@ def learn_cells(
 
 
 @inlined
+def _fill_rates(memory: Memory, mixture: Mixture, now: Bin, labels: Indices) -> None:
+    """A cell's rate under each component. Shrunk factors would blur the components bin by bin."""
+    rank = len(now.shares) - 1
+    for r in range(rank):
+        now.parts[r] = now.shares[r]
+    for mode in range(len(labels)):
+        loadings = memory.loadings[memory.rows[now.entries[labels[mode]]]]
+        for r in range(rank):
+            own = loadings[r] + _LABEL_PRIOR * now.shares[r]
+            now.parts[r] *= own / (mixture.column_sums[mode, r] + _LABEL_PRIOR)
+
+
+@inlined
 def _share_event(
     memory: Memory,
     mixture: Mixture,
     now: Bin,
-    labels: Doubles,
+    labels: Indices,
     rates: Doubles,
     count: float,
     events: Doubles,
 ) -> None:
+    """The step of EM for one cell."""
     total, rank = rates.sum(), len(events)
     for r in range(rank):
-        # Labels that no component joins are shared as the bin is.
-        share = (rates[r] + 1e-3 * now.parts[rank] * now.shares[r] + 1e-280) / (
-            total + 1e-3 * now.parts[rank] * (1 - now.shares[rank]) + 1e-280 * rank
-        )
-        now.parts[r] = count * share
+        now.parts[r] = count * (rates[r] + 1e-280) / (total + 1e-280 * rank)
         events[r] += now.parts[r]
         mixture.newcomers[len(labels), r] += now.parts[r]
     for mode in range(len(labels)):

@@ -38,6 +38,7 @@ _BACKGROUND = 0.3
 _USUAL, _SHRINKAGE = (0.4, 0.2, 0.2, 0.2), 0.1
 # A component's own rate of newcomers counts for as much as the overall rate after this many events.
 _NEWCOMER_PRIOR = 10.0
+_MOST_NEW = 0.7
 
 
 class Design(NamedTuple):
@@ -145,6 +146,12 @@ def prepare(
             novelty[mode, r] = (mixture.newcomers[mode, r] + _NEWCOMER_PRIOR * overall) / (
                 mixture.newcomers[order, r] + _NEWCOMER_PRIOR
             )
+        # Only the terms that leave the mode to P can bring newcomers, so they must bring them all.
+        open_share = 0.0
+        for subset in range(len(design.masks)):
+            open_share += mixture.weights[subset].sum() * (1 - (design.masks[subset] >> mode & 1))
+        for r in range(rank + 1):
+            novelty[mode, r] = max(novelty[mode, r], min(novelty[mode, r] / open_share, _MOST_NEW))
 
 
 @inlined
