@@ -82,15 +82,53 @@ def _streams(options):
         )
 
     recipes = {
-        "enron": (lambda: csv("enron", "time").query("'1999-01-04' <= time <= '2002-03-03'"), "sender recipient", "week", "2001-10-01", 20),
-        "icews14": (lambda: csv("icews14", "date"), "source action target", "day", "2014-12-01", 50),
+        "enron": (
+            lambda: csv("enron", "time").query("'1999-01-04' <= time <= '2002-03-03'"),
+            "sender recipient",
+            "week",
+            "2001-10-01",
+            20,
+        ),
+        "icews14": (
+            lambda: csv("icews14", "date"),
+            "source action target",
+            "day",
+            "2014-12-01",
+            50,
+        ),
         "flights": (flights, "origin dest carrier", "day", "2013-10-01", 20),
-        "bikes": (lambda: pd.read_parquet(folder / "streams/bikes2014.parquet"), "start end", "day", "2014-10-01", 20),
-        "retail": (lambda: pd.read_parquet(folder / "streams/online_retail.parquet").query("time < '2011-12-05'"), "customer product", "week", "2011-10-03", 20),
+        "bikes": (
+            lambda: pd.read_parquet(folder / "streams/bikes2014.parquet"),
+            "start end",
+            "day",
+            "2014-10-01",
+            20,
+        ),
+        "retail": (
+            lambda: pd.read_parquet(folder / "streams/online_retail.parquet").query(
+                "time < '2011-12-05'"
+            ),
+            "customer product",
+            "week",
+            "2011-10-03",
+            20,
+        ),
         "hospital": (hospital, "person_a person_b", "hour", "2010-12-09", 10),
-        "taxis": (lambda: tensor("nyc_taxi", "2018-05-01", "hour").query("time < '2018-05-26'"), "a b", "hour", "2018-05-22", 10),
-        "US flights": (lambda: tensor("flights_us2001", "2001-01-01", "day"), "a b", "day", "2001-05-01", 10),
-    }  # fmt: skip
+        "taxis": (
+            lambda: tensor("nyc_taxi", "2018-05-01", "hour").query("time < '2018-05-26'"),
+            "a b",
+            "hour",
+            "2018-05-22",
+            10,
+        ),
+        "US flights": (
+            lambda: tensor("flights_us2001", "2001-01-01", "day"),
+            "a b",
+            "day",
+            "2001-05-01",
+            10,
+        ),
+    }
     for name, (table, modes, *rest) in recipes.items():
         if options.only in name:
             yield _stream(name, table(), modes.split(), *rest)
@@ -170,16 +208,17 @@ def _folded_losses(models, new):
 def updating(options):
     """All but the last seven bins are learned, and those judge the components."""
     table = Table(
-        "Components: within 0.02 nats of a refit at a fiftieth of its cost, and ten times online GCP",
+        "Components: within 0.02 nats of a refit and 50 times faster; ten times online GCP",
         *("Stream", "Nats: refit", "Not updated", "Monitor", "Online GCP"),
         *("ms a bin", "Refit over that", "Online GCP over that"),
     )
     for stream in _streams(options):
         times = [at for at, _ in stream.later()]
-        held, cells, fit = times[-7], stream.cells, stream.fit()
+        cells, fit = stream.cells, stream.fit()
+        is_held = cells["time"] >= times[-7]
         learned, everything = (
-            stream.read(cells.query("@stream.start <= time < @held")),
-            stream.read(cells.query("time < @held")),
+            stream.read(cells[~is_held & (cells["time"] >= stream.start)]),
+            stream.read(cells[~is_held]),
         )
         polyad.Monitor(fit).update(learned)
         monitor = polyad.Monitor(fit)
@@ -188,9 +227,7 @@ def updating(options):
         known = aligned(fit.model, learned, learned.order - 1).known
         online = general_peers.pygenten_online(fit.tensor, fit.model, known)
         models = [refit.model, fit.model, monitor.fit.model, *(model for _, model in online)]
-        best, stale, ours, *theirs = _folded_losses(
-            models, stream.read(cells.query("time >= @held"))
-        )
+        best, stale, ours, *theirs = _folded_losses(models, stream.read(cells[is_held]))
         # Its quickest setting that is as good, or else its best.
         _, took, nats = min(
             (max(each, ours), t, each) for each, (t, _) in zip(theirs, online, strict=True)

@@ -106,7 +106,7 @@ class Batch(NamedTuple):
 
 
 class Sorted(NamedTuple):
-    """The bins that have new rows, each with all of its cells; and the events that came too late."""
+    """The bins that have new rows, each with all its cells; and the events that came too late."""
 
     bins: dict[int, Cells]
     late: float

@@ -73,7 +73,7 @@ def components_of(predictor: Predictor, state: State) -> Fit:
         unsorted = own.relabelled(labels)
         keys = unsorted.values if own.kind == "numbers" else np.array(unsorted.labels, object)
         if own.kind == "cyclic" and own.unit in UNITS:
-            keys = pd.Index(UNITS[own.unit].cycle).get_indexer(labels)
+            keys = np.array(list(map(list(UNITS[own.unit].cycle).index, labels)))
         order = np.argsort(keys, kind="stable")
         factors.append(counts[order])
         modes.append(own.relabelled(unsorted.labels[at] for at in order))

@@ -1,5 +1,6 @@
 """`Monitor`: judge each bin of a stream, then learn it."""
 
+import re
 import warnings
 from collections.abc import Sequence
 from functools import cached_property
@@ -219,7 +220,7 @@ class Monitor:
             now = predictor.judge(bins.get(time, kept.ledger.open), kept.fdr)
             predictor.learn(now, guide, is_real=not is_drawn)
         if not is_drawn:
-            kept.ledger.open = Cells(*map(np.array, bins[batch.times[-1]]))
+            kept.ledger.open = bins[batch.times[-1]].copy()
         predictor.settle_room()
 
     def _batch(self, new: Any) -> Batch | None:
@@ -244,10 +245,10 @@ class Monitor:
             is_digits = isinstance(until, str) and until.removeprefix("-").isdecimal()
             until = int(until) if is_digits else until
             return checks.whole_number("until", until, -(2**62)) + 1
-        try:
-            moment = pd.Timestamp(until if not isinstance(until, int | float) else "?")
-        except (ValueError, TypeError):
-            raise ValueError(f"until must be a date such as 2013-02-08, not {until!r}") from None
+        moment: Any = pd.NaT
+        # pandas would take a number for nanoseconds, and 03/04 for March.
+        if re.match(r"\d{4}-\d\d-\d\d", str(until)):
+            moment = pd.to_datetime(str(until), errors="coerce")
         if moment is pd.NaT:
             raise ValueError(f"until must be a date such as 2013-02-08, not {until!r}")
         if moment.tzinfo:
@@ -267,14 +268,14 @@ class Monitor:
         bins, late = kept.ledger.enter(batch, first) if batch else ({}, 0.0)
         for own, more in zip(kept.labels, batch.labels if batch else (), strict=False):
             own.update(more)
-        nothing = Cells(*(each[:0] for each in kept.ledger.open))
+        nothing = kept.ledger.open.copy(0)
         is_unchanged = first not in bins and len(kept.ledger.open.counts) > 0
         bins.setdefault(first, kept.ledger.open)
         last = max(end, *bins)
         verdicts = Verdicts(predictor.order, 3 * len(batch.cells.counts) if batch else 0)
         for time in range(first, last):
             predictor.learn(predictor.judge(bins.get(time, nothing), kept.fdr, verdicts))
-        kept.ledger.open = Cells(*map(np.array, bins.get(last, nothing)))
+        kept.ledger.open = bins.get(last, nothing).copy()
         is_new = len(kept.ledger.open.counts) > 0 and not (is_unchanged and last == first)
         if is_new:
             predictor.forget(predictor.judge(kept.ledger.open, kept.fdr, verdicts))

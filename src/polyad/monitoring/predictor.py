@@ -18,7 +18,7 @@ from polyad.tensor.arrays import Doubles
 
 Record = TypeVar("Record", Memory, Rows)
 
-# In bins: of the traces of events, of new cells, and of cells with events. Hours get longer slow ones.
+# In bins: of the traces of events, new cells, and cells with events. Hours get longer slow ones.
 _HALF_LIVES = 0.7, 5, 40, 400, 200, 1.5, 12, 400
 _SLOWEST = mixture.SLOWEST_EVENTS, mixture.SLOWEST_CELLS
 _SLOW_HOURS, _AGES = 4, 2**14
@@ -41,6 +41,10 @@ class Cells(NamedTuple):
 
     hashes: Hashes
     counts: Doubles
+
+    def copy(self, size: int | None = None) -> "Cells":
+        """Of the first so many, or all. A view would keep its whole batch alive."""
+        return Cells(self.hashes[:size].copy(), self.counts[:size].copy())
 
 
 def design_of(unit: str, partners: Sequence[int]) -> Design:
@@ -87,7 +91,7 @@ class Predictor:
             2 * order + 3,
         )
         memory = Memory(
-            index=np.full(2, -1, np.int32),
+            slots=np.full(2, -1, np.int32),
             keys=np.zeros(1, np.uint64),
             hashes=np.zeros((1, order), np.uint64),
             subsets=np.zeros(1, np.int32),
@@ -112,7 +116,7 @@ class Predictor:
             label_weights=np.stack([labels, labels], axis=1),
             components=np.zeros((mixture.FIRST_SEASON + period, rank)),
             column_sums=np.zeros((order, rank)),
-            newcomers=np.zeros((order + 1, rank)),
+            newcomers=np.zeros(order + 1),
             labels=np.zeros(order),
         )
         calibration = Calibration(
@@ -197,14 +201,14 @@ class Predictor:
     def prepared(self, time: int) -> tuple[Doubles, Doubles, Doubles]:
         """See `mixture.prepare`."""
         scales = np.empty((len(self.design.masks), mixture.TRACES + 1))
-        shares, novelty = np.empty(self.rank + 1), np.empty((self.order, self.rank + 1))
+        shares, novelty = np.empty(self.rank + 1), np.empty(self.order)
         mixture.prepare(self.design, self.mixture, time, scales, shares, novelty)
         return scales, shares, novelty
 
     def shares(
         self, time: int, labels: dict[int, Hashes], picks: dict[int, NDArray[Any]], size: int
     ) -> Doubles:
-        """Rows' shares of a bin. Each mode that is not summed over has labels, and picks of them."""
+        """Rows' shares of a bin. Each mode that is kept has labels, and picks of them."""
         mask, masks = sum(1 << mode for mode in labels), self.design.masks.tolist()
         weights = np.zeros_like(self.mixture.weights)
         if len(labels) == 1:
@@ -275,7 +279,7 @@ class Predictor:
         yield "record", np.reshape(self.record, (-1, 1 + self.rank))
 
     def restore(self, arrays: dict[str, NDArray[Any]]) -> None:
-        """Take over a file's arrays. Kernels check nothing, so all that they index with is checked."""
+        """Take over a file's arrays. All that kernels index with is checked here."""
         for name, own in self.arrays():
             given, fixed = arrays[name], not name.startswith(("memory", "record"))
             if given.dtype != own.dtype or given.shape[not fixed :] != own.shape[not fixed :]:
@@ -412,15 +416,15 @@ class Verdicts:
         )
 
     def with_room(self, more: int) -> Rows:
-        size, *columns = self._rows
-        if size[0] + more > len(columns[0]):
-            self._rows = Rows(size, *(_grown(each, 2 * (size[0] + more)) for each in columns))
+        needed = int(self._rows.size[0]) + more
+        if needed > len(self._rows.times):
+            self._rows = Rows(self._rows.size, *(_grown(c, 2 * needed) for c in self._rows[1:]))
         return self._rows
 
     @property
     def rows(self) -> Rows:
-        size, *columns = self._rows
-        return Rows(size, *(each[: size[0]] for each in columns))
+        columns: list[Any] = [each[: self._rows.size[0]] for each in self._rows[1:]]
+        return Rows(self._rows.size, *columns)
 
 
 def _grown(array: NDArray[Any], length: int) -> Any:
@@ -432,4 +436,4 @@ def _grown(array: NDArray[Any], length: int) -> Any:
 def _indexed(memory: Memory) -> Memory:
     index = np.full(2 ** (2 * len(memory.keys)).bit_length(), -1, np.int32)
     mixture.build_index(index, memory.keys, memory.sizes[0])
-    return memory._replace(index=index)
+    return memory._replace(slots=index)

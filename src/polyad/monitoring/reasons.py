@@ -65,7 +65,7 @@ def must_wait(rows: Rows) -> NDArray[np.bool_]:
 def alerts_of(
     rows: Rows, shown: NDArray[np.bool_], waiting: NDArray[np.bool_], wording: Wording
 ) -> pd.DataFrame:
-    """The `shown` rows, the flagged first and then by score. Those that are `waiting` have no verdict yet."""
+    """The `shown` rows, the flagged first, by score. The `waiting` have no verdict yet."""
     facts, sides = rows.facts, sides_of(rows)
     chances = np.exp(np.maximum(facts[:, LOG_P], LEAST_LOG_P))
     rates = false_discovery_rates(

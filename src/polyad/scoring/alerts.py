@@ -34,7 +34,7 @@ def categories(codes: NDArray[np.integer], labels: Sequence[Any]) -> Any:
     """A column of labels, which is empty where a code is -1."""
     index = pd.Index(labels)
     index = index.astype(str) if index.dtype == object else index
-    return pd.Categorical.from_codes(codes, index, validate=False)  # type: ignore[arg-type]
+    return pd.Categorical.from_codes(codes, index, validate=False)
 
 
 def table_of(labels: Mapping[str, Any], facts: Mapping[str, Any]) -> pd.DataFrame:

@@ -90,10 +90,10 @@ def _placed(
 ) -> int:
     """The place of an entry, which joins the memory and the bin if need be."""
     key = key_of(hashes, design.masks[subset], design.partners, False)
-    slot = place_of(memory.index, memory.keys, key)
-    entry = memory.index[slot]
+    slot = place_of(memory.slots, memory.keys, key)
+    entry = memory.slots[slot]
     if entry < 0:
-        entry = memory.index[slot] = memory.sizes[0]
+        entry = memory.slots[slot] = memory.sizes[0]
         memory.sizes[0] += 1
         memory.keys[entry], memory.subsets[entry], memory.updated[entry] = key, subset, time
         memory.rows[entry] = memory.places[entry] = -1
@@ -145,7 +145,7 @@ def release(memory: Memory, now: Bin, forget: bool) -> None:
         memory.places[now.entries[place]] = -1
     while forget and memory.sizes[0] > now.sizes[3]:
         memory.sizes[0] -= 1
-        memory.index[place_of(memory.index, memory.keys, memory.keys[memory.sizes[0]])] = -1
+        memory.slots[place_of(memory.slots, memory.keys, memory.keys[memory.sizes[0]])] = -1
 
 
 @kernel

@@ -62,7 +62,7 @@ _TAIL_SHARE, _STRETCH_STEP = 0.005, 0.04
 _OWN_SAY = 0.1
 # Each total moves the intervals' width, as in Gibbs and Candes's (2021) adaptive conformal method.
 _REACH_STEP, _LEAST_REACH, _MOST_REACH = 0.3, 1.5, 100.0
-# Events that each label is taken to have had, shared as the bin is, so that it can join any component.
+# Each label is taken to have had so many events, shared as the bin is, to join any component.
 _LABEL_PRIOR = 1.0
 _USE, _DEBUT = 2, 3
 
@@ -130,9 +130,9 @@ def learn_cells(
     now.learned[: now.sizes[0]], now.gains[:], events[:], log_shares = 0.0, 0.0, 0.0, 0.0
     decay = design.decay[1]
     _weigh_flags(design, memory, now, time)
+    for mode in range(order + 1):
+        mixture.newcomers[mode] *= _KEPT_NEWCOMERS
     for r in range(rank):
-        for mode in range(order + 1):
-            mixture.newcomers[mode, r] *= _KEPT_NEWCOMERS
         for mode in range(order):
             mixture.column_sums[mode, r] *= decay[FACTOR_DECAY]
     for place in range(1, now.sizes[1]):
@@ -207,14 +207,14 @@ def _share_event(
     for r in range(rank):
         now.parts[r] = count * (rates[r] + 1e-280) / (total + 1e-280 * rank)
         events[r] += now.parts[r]
-        mixture.newcomers[len(labels), r] += now.parts[r]
+    mixture.newcomers[len(labels)] += count
     for mode in range(len(labels)):
         entry = now.entries[labels[mode]]
-        is_new, loadings = not is_known(memory, entry), memory.loadings[memory.rows[entry]]
+        mixture.newcomers[mode] += count * (not is_known(memory, entry))
+        loadings = memory.loadings[memory.rows[entry]]
         for r in range(rank):
             loadings[r] += now.parts[r]
             mixture.column_sums[mode, r] += now.parts[r]
-            mixture.newcomers[mode, r] += now.parts[r] * is_new
 
 
 @kernel

@@ -33,11 +33,9 @@ FEATURES = 2 * (TRACES + 1)
 #: The rows of `Mixture.components`, before one for each phase.
 RECENT, USUAL, FIRST_SEASON = 0, 1, 2
 # The share of P that is the product of the marginals, so that no known labels exclude each other.
-_BACKGROUND = 0.3
+_BACKGROUND = 0.4
 # A label's marginal mixes its traces of cells so, and makes up this much of each of its factors.
-_USUAL, _SHRINKAGE = (0.4, 0.2, 0.2, 0.2), 0.1
-# A component's own rate of newcomers counts for as much as the overall rate after this many events.
-_NEWCOMER_PRIOR = 10.0
+_USUAL, _SHRINKAGE = (0.5, 0.05, 0.15, 0.3), 0.1
 _MOST_NEW = 0.7
 
 
@@ -51,7 +49,7 @@ class Design(NamedTuple):
 
 
 class Memory(NamedTuple):
-    index: Indices  # an open hash table of the entries' numbers; -1 is free
+    slots: Indices  # an open hash table of the entries' numbers; -1 is free
     keys: Hashes
     hashes: Hashes  # by mode
     subsets: Indices
@@ -71,7 +69,7 @@ class Mixture(NamedTuple):
     label_weights: Doubles  # by mode, for events and for cells: the features', then P's
     components: Doubles  # decayed events
     column_sums: Doubles  # of the loadings, by mode
-    newcomers: Doubles  # decayed events by component: with a new label in each mode; then all
+    newcomers: Doubles  # decayed events: with a new label in each mode; then all
     labels: Doubles  # by mode: how many are known
 
 
@@ -140,18 +138,12 @@ def prepare(
         shares[r] = (1 - _BACKGROUND) * (shares[r] + 1e-9 / rank) / total
     shares[rank] = _BACKGROUND
     for mode in range(order):
-        overall = (mixture.newcomers[mode].sum() + 0.1) / (mixture.newcomers[order].sum() + 0.2)
-        novelty[mode, rank] = overall
-        for r in range(rank):
-            novelty[mode, r] = (mixture.newcomers[mode, r] + _NEWCOMER_PRIOR * overall) / (
-                mixture.newcomers[order, r] + _NEWCOMER_PRIOR
-            )
+        rate = (mixture.newcomers[mode] + 0.1) / (mixture.newcomers[order] + 0.2)
         # Only the terms that leave the mode to P can bring newcomers, so they must bring them all.
         open_share = 0.0
         for subset in range(len(design.masks)):
             open_share += mixture.weights[subset].sum() * (1 - (design.masks[subset] >> mode & 1))
-        for r in range(rank + 1):
-            novelty[mode, r] = max(novelty[mode, r], min(novelty[mode, r] / open_share, _MOST_NEW))
+        novelty[mode] = max(rate, min(rate / open_share, _MOST_NEW))
 
 
 @inlined
@@ -174,7 +166,7 @@ def fill_factor_row(
     rank = len(row) - 1
     if not is_known(memory, entry):
         for r in range(rank + 1):
-            row[r] = novelty[mode, r] / (mixture.labels[mode] + 1)
+            row[r] = novelty[mode] / (mixture.labels[mode] + 1)
         return
     decay = design.decay[age_of(design, memory, entry, time)]
     usual = said = 0.0
@@ -187,8 +179,8 @@ def fill_factor_row(
     for r in range(rank):
         own = memory.loadings[memory.rows[entry], r] * decay[FACTOR_DECAY]
         share = (1 - _SHRINKAGE) * own / (mixture.column_sums[mode, r] + 1e-9) + _SHRINKAGE * usual
-        row[r] = (1 - novelty[mode, r]) * share
-    row[rank] = (1 - novelty[mode, rank]) * usual + 1e-12
+        row[r] = (1 - novelty[mode]) * share
+    row[rank] = (1 - novelty[mode]) * usual + 1e-12
 
 
 @inlined
@@ -208,7 +200,7 @@ def fill_features(
     for mode in range(len(design.partners)):
         if mask >> mode & 1 and design.partners[mode] != mode:
             key = key_of(hashes, mask, design.partners, True)
-            mirror = memory.index[place_of(memory.index, memory.keys, key)]
+            mirror = memory.slots[place_of(memory.slots, memory.keys, key)]
             break
     for side in range(2):
         source, first = (mirror if side else entry), side * (TRACES + 1)
@@ -277,14 +269,14 @@ def predict_shares(
     features: Doubles,
     parts: Doubles,
 ) -> None:
-    """Of the `wanted` bin, for which the rest was prepared. `time` is the next one to be learned."""
+    """Of the `wanted` bin, for which the rest was prepared. `time` is the next to be learned."""
     phase = wanted % design.phases
     order, rows, weights = len(design.partners), query.factor_rows, query.weights
     for label in range(len(query.label_hashes)):
         mode = query.label_modes[label]
         hashes[mode] = query.label_hashes[label]
         key = key_of(hashes, 1 << mode, design.partners, False)
-        entry = memory.index[place_of(memory.index, memory.keys, key)]
+        entry = memory.slots[place_of(memory.slots, memory.keys, key)]
         fill_factor_row(design, memory, mixture, novelty, mode, entry, time, rows[label])
         fill_features(design, memory, scales, 1 + mode, entry, hashes, time, phase, features)
         query.lifts[label] = dot(features, weights[1 + mode]) / dot(shares, rows[label])
@@ -301,7 +293,7 @@ def predict_shares(
             mask = design.masks[subset]
             if mask & ~query.mask == 0:
                 key = key_of(hashes, mask, design.partners, False)
-                entry = memory.index[place_of(memory.index, memory.keys, key)]
+                entry = memory.slots[place_of(memory.slots, memory.keys, key)]
                 if fill_features(
                     design, memory, scales, subset, entry, hashes, time, phase, features
                 ):
