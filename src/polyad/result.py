@@ -2,10 +2,9 @@
 
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, astuple, dataclass, field, replace
 from functools import cached_property
-from itertools import chain
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -22,7 +21,7 @@ from polyad.objective.problem import Problem
 from polyad.objective.terms import Fixed
 from polyad.report.text import Style, amount, component_lines, printable
 from polyad.runtime.placement import HERE, Placement
-from polyad.scoring.surprise import CLASS_EDGES, Calibration
+from polyad.scoring.calibration import Calibration
 from polyad.search.ensemble import agreeing
 from polyad.selection.rank import RankSelection, Trial
 from polyad.solvers.driver import Run, Step
@@ -39,10 +38,11 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from pandas import DataFrame
 
-    from polyad.backends.dask.shards import ShardedTensor
+    from polyad.scoring.baseline import Baseline
 
 
 _SHARDED_TOP = 10_000
+_LEAST_EVENT = 1e-9
 _PLAIN_FIELDS = "method", "seed", "seconds", "interrupted", "unit", "prior"
 
 
@@ -189,48 +189,67 @@ class Fit:
     def score(
         self,
         new: Any,
-        by: int | str | None = None,
+        by: int | str | Sequence[int | str] | None = None,
         *,
         fdr: float = 0.05,
         fold: int | str | None = None,
         top: int | None = None,
     ) -> "DataFrame":
-        """The cells of new data, or the slices `by` one mode, with the most surprising first.
+        """The cells of new data, or its totals `by` some modes, with the most surprising first.
 
         Parameters
         ----------
         new
             A tensor, or a table to read as the fit's own was.
+        by
+            A mode, or a list of modes. The others are summed over.
         fdr
-            The share of false discoveries to allow among the rows that are `flagged`.
+            The share of false discoveries to allow among each date's rows that are `flagged`.
         fold
-            The mode whose slices are new, and are folded in. By default the dates, if any.
+            The mode whose slices are new. By default the dates, if any, which are forecast.
+            Slices of another mode are folded in.
         top
             Keep only this many rows, and as many with unseen labels. By default all; for the cells
             of a sharded tensor, 10,000.
         """
-        from polyad.scoring.scores import score_cells, score_slices
+        from polyad.scoring.scorer import Scorer
 
         self._need_poisson("score")
         fdr = checks.real_number("fdr", fdr, "(0, 1)")
-        axis = None if by is None else axis_of(self.model.modes, by)
-        tensor, calibration = self._read(new), self._calibration(self._free_axis(fold))
         top = None if top is None else checks.whole_number("top", top, 1)
-        if axis is not None:
-            model = self.model if self.model.modes[axis].is_timeline else self._smoothed
-            table = score_slices(model, tensor, axis, calibration, fdr)
-        elif is_sharded(tensor):
-            from polyad.scoring.calibration import score_cells as score_shards
+        listed = [by] if isinstance(by, str) or not isinstance(by, Iterable) else list(by)
+        axes = [] if by is None else [axis_of(self.model.modes, mode) for mode in listed]
+        if by is not None and len(set(axes)) < max(1, len(axes)):
+            raise ValueError(f"by must be a mode, or a list of different modes, not {by!r}")
+        is_by_date = len(axes) == 1 and self.model.modes[axes[0]].is_timeline
+        tensor, free = self._read(new), self._free_axis(fold)
+        scorer = Scorer(self._in_events, self._event, self._calibration(free), self._baseline(free))
+        if is_by_date:
+            return scorer.dates(tensor, axes[0], self._baseline(axes[0])).table(fdr, top)
+        if 0 < len(axes) < len(self.model.modes):
+            return scorer.groups(tensor, axes).table(fdr, top)
+        top = top or (_SHARDED_TOP if is_sharded(tensor) else None)
+        return scorer.cells(tensor, top).table(fdr, top)
 
-            shards = cast("ShardedTensor", tensor)
-            return score_shards(self._smoothed, shards, calibration, fdr, top or _SHARDED_TOP)
-        else:
-            table = score_cells(self._smoothed, tensor, calibration, fdr)
-        return table if top is None else table.groupby(table["p_value"].isna()).head(top)
+    def links(
+        self,
+        count: int = 20,
+        modes: Sequence[int | str] | None = None,
+        *,
+        per: int | str | None = None,
+    ) -> "DataFrame":
+        """The likeliest combinations of labels that have no events yet.
 
-    def links(self, count: int = 20, modes: Sequence[int | str] | None = None) -> "DataFrame":
-        """The likeliest combinations of labels, in these modes or all, that have no events."""
-        from polyad.scoring.scores import links
+        `expected` is for another period like the fitted one, given that this one had none.
+
+        Parameters
+        ----------
+        modes
+            The modes to combine. By default all.
+        per
+            One of those modes. Each of its labels gets its own best `count`.
+        """
+        from polyad.scoring.links import links
 
         self._need_poisson("links")
         chosen = range(len(self.model.modes)) if modes is None else modes
@@ -238,7 +257,10 @@ class Fit:
         if len(set(axes)) < max(2, len(axes)):
             raise ValueError(f"modes must list two or more different modes, not {modes!r}")
         count = checks.whole_number("count", count, 1, 10**7)
-        return links(self._smoothed, self._counts, axes, count)
+        if per is not None and axis_of(self.model.modes, per) not in axes:
+            raise ValueError(f"per must be one of the modes that are combined, not {per!r}")
+        place = None if per is None else axes.index(axis_of(self.model.modes, per))
+        return links(self._smoothed, self._counts, axes, count, place)
 
     def trust(self) -> "DataFrame":
         """For each component: its share, how well it recurs, and a verdict. It takes some fits."""
@@ -289,16 +311,11 @@ class Fit:
 
         The file holds what `score` needs, but not the data.
         """
-        self._write(path)
-        # Calibrating takes a moment, in which an interruption must not cost the fit.
-        free = self._free_axis(None)
-        is_due = self._summary.scores_counts and free not in self._calibrations
-        if is_due and self._problem and not self.interrupted:
-            self._calibration(free)
-            self._write(path)
-
-    def _write(self, path: PathLike) -> None:
-        write_runs(path, self.runs, self._about())
+        try:
+            if self._summary.scores_counts and self._problem:
+                self._calibration(self._free_axis(None))
+        finally:  # An interruption, or a cluster that has gone, must not cost the fit.
+            write_runs(path, self.runs, self._about())
 
     def _about(self) -> dict[str, Any]:
         about = {name: getattr(self, name) for name in _PLAIN_FIELDS}
@@ -360,10 +377,46 @@ class Fit:
         from polyad.scoring.calibration import calibrate
 
         if free not in self._calibrations:
-            self._calibrations[free] = calibrate(
-                self.model, self._completed, free, self.seed, self._placement.for_later()
+            found = calibrate(
+                self._in_events, self._completed, free, self._event, self._baseline(free)
             )
+            filled, is_fine = self._edges(free)
+            self._calibrations[free] = found._replace(filled=filled, has_fine_times=is_fine)
         return self._calibrations[free]
+
+    def _baseline(self, axis: int | None) -> Any:
+        """A `Baseline`, if the mode is one of dates."""
+        from polyad.scoring.baseline import Baseline
+
+        if axis is not None and axis not in self._baselines and self.model.modes[axis].is_timeline:
+            model = Model(self.model.weights / self._event, self.model.factors, self.model.modes)
+            self._baselines[axis] = Baseline(model, axis, self._edges(axis)[0])
+        return self._baselines.get(axis)
+
+    def _edges(self, axis: int | None) -> tuple[tuple[float, float], bool]:
+        """How much of its first and last date the data covered, and whether its times show that."""
+        from polyad.scoring.baseline import coverage, has_fine_times
+
+        if known := self._calibrations.get(axis):
+            return known.filled, known.has_fine_times
+        if axis is None or axis != self._free_axis(None):
+            return (1.0, 1.0), False
+        mode, span = self.model.modes[axis], self.reading.span
+        first, last = coverage(mode, span)[[0, -1]].tolist()
+        return (first, last), has_fine_times(mode, span)
+
+    @cached_property
+    def _baselines(self) -> "dict[int | None, Baseline]":
+        return {}
+
+    @property
+    def _event(self) -> float:
+        return max(self._summary.event, _LEAST_EVENT)
+
+    @cached_property
+    def _in_events(self) -> Model:
+        weights, factors = self._smoothed
+        return Model.of_checked(weights / self._event, factors, self.model.modes)
 
     def _read(self, new: Any) -> SparseTensor:
         names = [mode.name for mode in self.model.modes]
@@ -483,7 +536,8 @@ def fit_of(runs: Sequence[Run], about: dict[str, Any]) -> Fit:
     if chosen := about.get("selection"):
         trials = tuple(map(Trial._make, chosen[1]))
         about["selection"] = RankSelection(chosen[0], trials, *chosen[2:])
-    calibrations = map(Calibration.from_json, about.pop("calibrations"))
+    order = len(runs[0].model.modes)
+    calibrations = [Calibration.from_json(each, order) for each in about.pop("calibrations")]
     summary = Summary(**about.pop("summary"))
     fit = Fit(
         tuple(runs),
@@ -520,13 +574,6 @@ def _check(fit: Fit) -> None:
         raise ValueError("its Poisson model has a negative entry")
     if fit.selection and fit.selection.rank not in (each.rank for each in fit.selection.trials):
         raise ValueError("its chosen rank was not tried")
-    for _, volume, cells, slices in fit._calibrations.values():
-        tails = [*chain.from_iterable(cells), *slices]
-        numbers = [volume, *chain.from_iterable([*x, *y, slope] for x, y, slope in tails)]
-        is_paired = all(len(knots) == len(shares) > 0 for knots, shares, _ in tails)
-        is_whole = len(cells) == len(CLASS_EDGES) + 1 and len(slices) == len(factors)
-        if not (is_whole and is_paired and np.isfinite(np.array(numbers, float)).all()):
-            raise ValueError("its calibration does not suit the model")
 
 
 def _problem(fit: Fit, tensor: Any, missing: Any) -> Problem:

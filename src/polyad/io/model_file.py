@@ -1,5 +1,6 @@
 """The model file: an ``.npz`` of plain arrays and a versioned JSON header (docs/files.md)."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from polyad.solvers.stage import Stop
 from polyad.tensor import Mode, Model
 
 FORMAT, VERSION = "polyad-model", 2
+_POISSON_QUANTILE = 2.326**2 / 2
 _KINDS = {str: "U", int: "i", float: "fi"}
 
 
@@ -83,6 +85,7 @@ def _from_version_1(header: Any) -> Any:
     summary["scores_counts"] = summary.pop("is_poisson")
     summary["is_own_loss"] = summary["loss"].partition(":")[0] not in NAMED
     summary["has_own_mean"] = False
+    about["calibrations"] = [_calibration_from_version_1(*each) for each in about["calibrations"]]
     for mode in header["modes"]:
         evident = _mode_from_json(**mode)
         if evident.kind == "cyclic" or (evident.kind == "dates" and evident.unit):
@@ -90,6 +93,21 @@ def _from_version_1(header: Any) -> Any:
         elif evident.ordered and ":" not in evident.name:
             mode["kind"] = "dates"
     return header
+
+
+def _calibration_from_version_1(free: Any, _: float, cells: Any, slices: Any) -> Any:
+    """There it held quantiles of log(1 + half the deviance), for cells in six classes of mean.
+
+    A class's dispersion is by how much its 1% quantile exceeds a Poisson count's. The first two
+    classes expect under one event, and their deviance is mostly that of having any. Nothing was
+    kept of newcomers or of rare cells.
+    """
+    dispersions = []
+    for _, (knots, log_shares, _) in cells[2:]:
+        quantile = np.interp(math.log(100), np.negative(log_shares, dtype=float), knots)
+        dispersions.append(max(1.0, math.expm1(quantile) / _POISSON_QUANTILE, *dispersions))
+    law = [2.0, 5.0, 17.0, 60.0], dispersions, [20.0, 20.0], [1.0, 1.0]
+    return free, law, [law] * len(slices), [(0.01, 0.01, 0.1)] * len(slices), 1e100, (1, 1), False
 
 
 def _mode_as_json(mode: Mode) -> dict[str, Any]:

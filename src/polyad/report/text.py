@@ -45,14 +45,14 @@ def score_lines(scores: Any, top: int, fdr: float) -> Iterator[str]:
         ]
         return markdown_table([*map(printable, names), *facts], cells)
 
-    yield table(scores[~is_unseen], ["observed", "expected", "p_value", "q_value"])
+    yield table(scores, ["observed", "expected", "p_value", "q_value"])
     yield (
-        f"\n{scores['flagged'].sum():,} of {(~is_unseen).sum():,} are flagged, "
+        f"\n{scores['flagged'].sum():,} of {len(scores):,} are flagged, "
         f"at a false discovery rate of {fdr:g}."
     )
     if is_unseen.any():
-        yield f"{is_unseen.sum():,} more have a label that the model has not seen:\n"
-        yield table(scores[is_unseen], ["observed"])
+        yield f"{is_unseen.sum():,} have a label that the model has not seen:\n"
+        yield table(scores[is_unseen], ["observed", "p_value"])
 
 
 # How a model's numbers are shown.

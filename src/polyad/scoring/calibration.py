@@ -1,30 +1,63 @@
-"""Holding data out of a fit, to learn how surprising ordinary new data is."""
+"""What scoring needs to know of the fitted data: its dispersions, and how often labels were new.
 
+Nothing is refitted. The latest dates are compared with forecasts from the dates before them.
+"""
+
+import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
-from polyad.backends.dask.shards import Dealt, Shard, ShardedTensor, lead_axis
-from polyad.executors import gathered
-from polyad.runtime.placement import Placement
-from polyad.runtime.running import drawn_seed, event_size, refit
-from polyad.scoring import scores, surprise
-from polyad.scoring.fold_in import aligned, check_modes, places_in
-from polyad.scoring.surprise import Calibration, Scored, adapt, listed
-from polyad.selection.holdout import split_events
-from polyad.solvers.em import EM
-from polyad.tensor import Mode, Model, SparseTensor
-from polyad.tensor.arrays import Cells
-from polyad.tensor.model import smoothed
+from polyad.scoring.baseline import Baseline
+from polyad.scoring.dispersion import Law
+from polyad.scoring.strata import (
+    Buckets,
+    Layout,
+    Part,
+    Parts,
+    factors_of,
+    levels_of,
+    model_of,
+    projected,
+    sums_by,
+    with_empty_cells,
+)
+from polyad.tensor import Model, SparseTensor
+from polyad.tensor.arrays import Cells, Doubles
+from polyad.tensor.sparse import AnySparse
 
-# Half of a timeline spans slow changes, such as a season's, that its last few slices may lack.
-_HELD_SHARE = 0.5
-_LEAST_SLICES = 2
-# From the whole data's model, a few passes forget what only the held-out events supported.
-_REFIT = EM(30)
+_SAMPLED_CELLS, _LEAST_SLICES = 100_000, 3
+_RARITY_CELLS = 10_000
+
+
+class Newcomers(NamedTuple):
+    """The shares of a mode's events, cells and labels that were new."""
+
+    events: float
+    cells: float
+    labels: float
+
+
+class Calibration(NamedTuple):
+    free: int | None  # the mode whose slices are new
+    cells: Law
+    labels: list[Law]  # by mode: of a label's events in a stratum
+    newcomers: list[Newcomers]  # by mode
+    rarity: float  # the mean over cells with events of their share of a stratum, to the power -1/2
+    filled: tuple[float, float] = (1.0, 1.0)  # how much of the first and last date was covered
+    has_fine_times: bool = False
+
+    @classmethod
+    def from_json(cls, saved: Any, order: int) -> Self:
+        free, cells, labels, newcomers, rarity, (first, last), is_fine = saved
+        shares = [Newcomers(*map(float, each)) for each in newcomers]
+        is_whole = len(labels) == len(shares) == order and 0 < rarity <= math.inf
+        if not is_whole or not all(0 < share < 1 for each in shares for share in each):
+            raise ValueError("its calibration does not suit the model")
+        laws, filled = list(map(Law.from_json, labels)), (float(first), float(last))
+        return cls(free, Law.from_json(cells), laws, shares, float(rarity), filled, is_fine)
 
 
 def completed(tensor: SparseTensor, missing_cells: Cells, model: Model, seed: int) -> SparseTensor:
@@ -39,183 +72,108 @@ def completed(tensor: SparseTensor, missing_cells: Cells, model: Model, seed: in
 
 
 def calibrate(
-    model: Model, tensor: SparseTensor, free: int | None, seed: int, placement: Placement
+    model: Model, tensor: AnySparse, free: int | None, event: float, baseline: Baseline | None
 ) -> Calibration:
-    """Hold out the latest slices of a timeline, random ones of another `free` mode, or events."""
-    random, event = np.random.default_rng([seed, 2]), event_size(tensor)
-    held_slices = None
-    if free is not None and len(slices := np.flatnonzero(tensor.marginal(free))) >= _LEAST_SLICES:
-        ordered = slices if model.modes[free].is_timeline else random.permutation(slices)
-        held_slices = np.zeros(tensor.shape[free], np.bool_)
-        held_slices[ordered[-max(1, round(_HELD_SHARE * len(slices))) :]] = True
-    if isinstance(tensor, ShardedTensor):
-        parts: Any = split_shards(tensor, held_slices, free, seed)
-    else:
-        parts = split(tensor, held_slices, free, random)
-    kept, held = parts
-    if kept.nnz:
-        model = refit(
-            kept,
-            model.rank,
-            drawn_seed(random),
-            placement,
-            method=_REFIT,
-            init=smoothed(model, event),
-        )
-    model = smoothed(model, event)
-    if isinstance(held, ShardedTensor):
-        return Calibration.of(model, held, free, *held_cells(model, held, free))
-    return Calibration.of(model, held, free, *listed(adapt(model, held, free), held)[1:])
-
-
-def split(
-    tensor: SparseTensor,
-    held_slices: NDArray[np.bool_] | None,
-    free: int | None,
-    random: np.random.Generator,
-) -> tuple[SparseTensor, SparseTensor]:
-    if held_slices is None:
-        return split_events(tensor, _HELD_SHARE, random)
-    is_held = held_slices[tensor.coords[:, free]]
-    return tensor.with_values(tensor.values * ~is_held), tensor.with_values(tensor.values * is_held)
-
-
-# Calibrating and scoring on shards.
-#
-# Cells are dealt by the rows of one mode. A shard then holds whole slices, so it can fold them in
-# and knows which of their cells are empty, and is scored as any tensor is.
-
-
-_CALIBRATING_CELLS = 1_000_000
-
-
-class _Job(NamedTuple):
-    model: Model
-    modes: tuple[Mode, ...]  # of the data
-    free: int | None
-    axis: int  # that the shards divide
-    total: float = 0.0  # that the model is scaled to, if no mode is free
-
-
-def split_shards(
-    tensor: ShardedTensor, held_slices: NDArray[np.bool_] | None, free: int | None, seed: int
-) -> tuple[ShardedTensor, ShardedTensor]:
-    cut, futures = tensor.by_rows(lead_axis(tensor.lengths) if free is None else free)
-
-    def part(side: int) -> ShardedTensor:
-        common = tensor.shape, held_slices, free, seed, side
-        own = tensor.mapped(_split, common, futures, range(len(futures)))
-        return ShardedTensor(tensor.client, tensor.modes, Dealt(cut, own), tensor.reading)
-
-    return part(0), part(1)
-
-
-def _split(cells: Shard, number: int, common: Any) -> Shard:
-    shape, held_slices, free, seed, side = common
-    part = split(cells.tensor(shape), held_slices, free, np.random.default_rng([seed, number]))[
-        side
-    ]
-    return Shard(part.coords, part.values)
-
-
-def held_cells(model: Model, held: ShardedTensor, free: int | None) -> tuple[Any, Any]:
-    """A sample of the observed and expected counts that scoring would list."""
-    job, columns = _plan(model, held, free)
-    common = job, min(1.0, _CALIBRATING_CELLS / max(1, held.nnz))
-    parts = gathered(held.client, held.mapped(_sampled, common, *columns))
-    observed, expected = map(np.concatenate, zip(*parts, strict=True))
-    return observed, expected
-
-
-def _sampled(cells: Shard, first: int, last: int, common: tuple[_Job, float]) -> tuple[Any, Any]:
-    known, _, adapted = _adapted(cells, first, last, common[0])
-    _, observed, expected = surprise.listed(adapted, known)
-    is_kept = np.random.default_rng(first).random(len(observed)) < common[1]
-    return observed[is_kept], expected[is_kept]
-
-
-def score_cells(
-    model: Model, new: ShardedTensor, calibration: Calibration, fdr: float, top: int
-) -> pd.DataFrame:
-    """The `top` most surprising cells, and as many with unseen labels."""
-    check_modes(model, new)
-    job, columns = _plan(model, new, calibration.free)
-    common = job, calibration._replace(volume=calibration.volume / new.total), top
-    scored, counts, strays = zip(
-        *gathered(new.client, new.mapped(_scored, common, *columns)), strict=True
-    )
-    own = scores.own_labels(model, new)
-    modes = [own[axis] if axis == job.free else mode for axis, mode in enumerate(model.modes)]
-    joined = Scored._make(map(np.concatenate, zip(*scored, strict=True)))
-    table = scores.ranked(modes, _best(joined, top), fdr, sum(counts))
-    return scores.with_strays(table, own, *_fullest(_joined(strays), top))
-
-
-def _scored(
-    cells: Shard, first: int, last: int, common: tuple[_Job, Calibration, int]
-) -> tuple[Scored, int, Shard]:
-    job, per_event, top = common
-    known, is_stray, adapted = _adapted(cells, first, last, job)
-    scored = surprise.score_cells(
-        adapted, known, per_event._replace(volume=per_event.volume * known.total)
-    )
-    strays = Shard(cells.coords[is_stray], cells.values[is_stray])
-    return _best(scored, top), len(scored.log_p), _fullest(strays, top)
-
-
-def _plan(model: Model, new: ShardedTensor, free: int | None) -> tuple[_Job, list[Sequence[Any]]]:
-    job = _Job(model, new.modes, free, lead_axis(new.lengths) if free is None else free)
-    (_, ends), futures = new.by_rows(job.axis)
+    """`model` is smoothed, and counts in units of `event`. `baseline` is of `free`, if of dates."""
+    layout, whole = Layout(model, model.modes, free), Parts.of(tensor)
+    lengths = [sum(each) for each in zip(*whole.results(_lengths, model.shape), strict=True)]
+    axis = max(layout.others, key=model.shape.__getitem__) if free is None else free
+    is_sampled = _sampled(lengths[axis], baseline)
+    pieces = whole.results(_slices, (axis, is_sampled))
+    sample = SparseTensor(*map(np.concatenate, zip(*pieces, strict=True)), model.shape)
+    keys, parts = layout.strata(Parts.of(sample), event)
+    factors = factors_of(model, layout, keys, parts, baseline, [0.0] * tensor.order, True)
     if free is None:
-        fullest, totals = zip(
-            *gathered(new.client, new.mapped(_overview, job, futures)), strict=True
-        )
-        cells = _fullest(_joined(fullest), surprise.FULLEST)
-        job = job._replace(total=surprise.steady_total(model, *cells, sum(totals)))
-    return job, [futures, ends[:-1].tolist(), ends[1:].tolist()]
-
-
-def _overview(cells: Shard, common: _Job) -> tuple[Shard, float]:
-    known = aligned(common.model, _tensor(cells, common), None).known
-    return _fullest(Shard(known.coords, known.values), surprise.FULLEST), known.total
-
-
-def _adapted(
-    cells: Shard, first: int, last: int, job: _Job
-) -> tuple[SparseTensor, NDArray[np.bool_], Model]:
-    """The known cells, which others there are, and a model that is zero in other shards' slices."""
-    known, unseen = aligned(job.model, _tensor(cells, job), job.free)
-    is_stray = np.asarray(unseen.any(axis=1))
-    if job.free is not None:
-        return known, is_stray, surprise.adapt(job.model, known, job.free)
-    places = places_in(job.model.modes[job.axis], job.modes[job.axis])
-    rows = np.arange(job.model.shape[job.axis])
-    # Slices that the new data lacks altogether fall to the first shard.
-    is_own = np.isin(rows, places[first:last]) | (~np.isin(rows, places) & (first == 0))
-    factors = [
-        each * is_own[:, None] if axis == job.axis else each
-        for axis, each in enumerate(job.model.factors)
+        factors[1 + layout.others.index(axis)][:-1] *= is_sampled[:, None]
+    [part] = parts.items
+    has_replicates = baseline is not None and len(np.unique(layout.families(keys))) >= _LEAST_SLICES
+    if baseline is not None:
+        # Levels need a law, so the first is found at each stratum's plain total.
+        plain = sums_by(part.cells[:, 0].astype(np.int64), part.counts)[1]
+        rough = [factors[0] * (plain / factors[0].sum(axis=1))[:, None], *factors[1:]]
+        buckets, laws = Buckets.of(model, layout, len(keys)), _label_laws(part, rough, layout)
+        factors[0] *= levels_of(factors, buckets, parts, laws, True)[:, None]
+    listed = with_empty_cells(part, factors, layout)
+    means = model_of(factors).values_at(listed.cells)
+    cells = Law.of(listed.counts, means)
+    # A fit matches its labels' totals, so without dates they can only vary as their cells do.
+    pooled = float(np.average(cells.at(means[: sample.nnz]), weights=part.counts))
+    labels = [cells._replace(means=[1.0], dispersions=[pooled])] * tensor.order
+    if has_replicates:
+        for other, law in zip(layout.others, _label_laws(part, factors, layout), strict=True):
+            labels[other] = law
+    newcomers = [
+        _late_labels(tensor, sample, at, axis) if has_replicates else _lone_labels(tensor, at, own)
+        for at, own in enumerate(lengths)
     ]
-    return (
-        known,
-        is_stray,
-        Model(job.model.shares * job.total, factors, job.model.modes).normalised(),
+    rarity = _rarity(part, factors, model, layout)
+    return Calibration(free, cells, labels, newcomers, rarity)
+
+
+def _lengths(part: Part, common: Sequence[int]) -> list[Any]:
+    return [np.bincount(own, minlength=size) for own, size in zip(part.cells.T, common, strict=True)]
+
+
+def _slices(part: Part, common: tuple[int, NDArray[np.bool_]]) -> tuple[Cells, Doubles]:
+    is_kept = common[1][part.cells[:, common[0]]]
+    return part.cells[is_kept], part.counts[is_kept]
+
+
+def _sampled(lengths: NDArray[np.intp], baseline: Baseline | None) -> NDArray[np.bool_]:
+    """Random slices, or dates of the later half, up to a number of cells."""
+    rows = np.random.default_rng(0).permutation(len(lengths))
+    rows = rows if baseline is None else baseline.order[::-1]
+    rows = rows[lengths[rows] > 0]
+    rows = rows if baseline is None else rows[: (len(rows) + 1) // 2]
+    count = max(_LEAST_SLICES, int(np.searchsorted(np.cumsum(lengths[rows]), _SAMPLED_CELLS)) + 1)
+    is_sampled = np.zeros(len(lengths), np.bool_)
+    is_sampled[rows[:count]] = True
+    return is_sampled
+
+
+def _label_laws(part: Part, factors: Sequence[Doubles], layout: Layout) -> list[Law]:
+    laws, strata = [], np.arange(len(factors[0]))
+    for place, factor in enumerate(factors[1:], 1):
+        own = [factors[0], factor]
+        listed = with_empty_cells(projected(part, (strata, [place])), own, layout)
+        laws.append(Law.of(listed.counts, model_of(own).values_at(listed.cells)))
+    return laws
+
+
+def _late_labels(tensor: AnySparse, sample: SparseTensor, axis: int, dates: int) -> Newcomers:
+    """Those that had no events before the sampled dates. Each date has the same say."""
+    totals = sample.marginal(axis)
+    is_late = (totals > 0) & (totals >= tensor.marginal(axis) * (1 - 1e-9))
+    is_new, rows = is_late[sample.coords[:, axis]], sample.coords[:, dates].astype(np.int64)
+    events, cells = (
+        float(np.mean(sums_by(rows, own * is_new)[1] / sums_by(rows, own)[1]))
+        for own in (sample.values, np.ones(sample.nnz))
     )
+    return _newcomers(events, cells, sample.nnz, int(is_late.sum()), np.count_nonzero(totals))
 
 
-def _tensor(cells: Shard, job: _Job) -> SparseTensor:
-    return SparseTensor(*cells, map(len, job.modes), job.modes)
+def _lone_labels(tensor: AnySparse, axis: int, lengths: NDArray[np.intp]) -> Newcomers:
+    """The Good-Turing estimate: those with one cell would be new, had it been held out."""
+    is_lone = lengths == 1
+    events, count = float(tensor.marginal(axis)[is_lone].sum() / tensor.total), int(is_lone.sum())
+    return _newcomers(events, count / tensor.nnz, tensor.nnz, count, np.count_nonzero(lengths))
 
 
-def _joined(parts: Sequence[Shard]) -> Shard:
-    return Shard._make(map(np.concatenate, zip(*parts, strict=True)))
+def _newcomers(events: float, cells: float, size: int, new: int, labels: Any) -> Newcomers:
+    """Half a newcomer is imagined, so that the first is not impossible."""
+    shares = [min(0.9, (share * size + 0.5) / (size + 1)) for share in (events, cells)]
+    return Newcomers(shares[0], shares[1], float((new + 0.5) / (labels + 1)))
 
 
-def _fullest(cells: Shard, count: int) -> Shard:
-    picks = np.argsort(-cells.values, kind="stable")[:count]
-    return Shard(cells.coords[picks], cells.values[picks])
-
-
-def _best(scored: Scored, count: int) -> Scored:
-    picks = np.argsort(scored.log_p, kind="stable")[:count]
-    return Scored._make(each[picks] for each in scored)
+def _rarity(part: Part, factors: Sequence[Doubles], model: Model, layout: Layout) -> float:
+    """Each cell's own events are taken out of its factors' rows, as if it had been held out."""
+    step = max(1, len(part.counts) // _RARITY_CELLS)
+    cells, counts = part.cells[::step], part.counts[::step, None]
+    loadings, *rows = (factor[own] for factor, own in zip(factors, cells.T, strict=True))
+    rates = math.prod(rows, start=loadings)
+    own = counts * rates / np.maximum(rates.sum(axis=1, keepdims=True), 1e-300)
+    own /= np.maximum(model.weights, 1)
+    least = (model.factors[axis].min(axis=0) for axis in layout.others)
+    left = (np.maximum(row - own, floor) for row, floor in zip(rows, least, strict=True))
+    shares = math.prod(left, start=loadings).sum(axis=1) / loadings.sum(axis=1)
+    return float(np.mean(np.maximum(shares, 1e-200) ** -0.5))

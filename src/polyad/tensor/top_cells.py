@@ -47,13 +47,3 @@ def empty_cells_above(
     wanted, taken = keys[: len(cells)], keys[len(cells) :]
     taken.sort(kind="stable")  # Quick on what is in order already.
     return cells.compress(taken.take(np.searchsorted(taken, wanted), mode="clip") != wanted, axis=0)
-
-
-def likeliest_empty(model: Model, occupied: Cells, count: int) -> Cells:
-    """The `count` empty cells with the highest rates, highest first; fewer if there are none."""
-    highest = least = float(model.weights @ np.prod([f.max(axis=0) for f in model.factors], axis=0))
-    cells = np.zeros((0, len(model.shape)), np.int32)
-    everything = np.prod(model.shape, dtype=np.float64) - len(occupied)
-    while len(cells) < min(count, everything) and least > 1e-100 * highest:
-        cells = empty_cells_above(model, occupied, least := least / 1.5, count + len(occupied))
-    return cells[np.argsort(-model.values_at(cells), kind="stable")[:count]]

@@ -1,0 +1,126 @@
+"""How far ordinary counts stray from their means, and so the p-value of a count."""
+
+import math
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from polyad.tensor.arrays import Doubles
+
+# Means are classed by powers of four, and neighbouring classes join until they have this many rows.
+_LEAST_CLASS = 40
+# Each class has one imagined row that errs by this squared share of its mean.
+_VAGUENESS = 0.05
+_ROUNDS = 12
+# The shares of ordinary rows that set a tail's stretch, and its weight. So many rows at least must
+# lie beyond each, since the past holds incidents too.
+_NEAR, _FAR, _LEAST_BEYOND = 0.01, 0.001, 10
+_VISITS = 200.0, 60.0, 20.0, 8.0, 0.0
+_UNSOFTENED = 1e12
+_LARGEST = 1e100
+
+
+def surprises(counts: Doubles, means: Doubles, dispersions: Doubles, visits: Doubles) -> Doubles:
+    from polyad.kernels.stream.tails import all_surprises
+
+    results = np.empty(len(counts))
+    all_surprises(counts, np.maximum(means, 1e-200), dispersions, visits, results)
+    return results
+
+
+def clipped(counts: Doubles, means: Doubles, dispersions: Doubles) -> Doubles:
+    from polyad.kernels.stream.backtest import all_clipped
+
+    results = np.empty(len(counts))
+    all_clipped(counts, means, dispersions, results)
+    return results
+
+
+class Law(NamedTuple):
+    """Of one kind of count: variance over mean, which is linear between knots, and both tails."""
+
+    means: list[float]
+    dispersions: list[float]
+    visits: list[float]  # for fewer and for more: the fewer of these, the heavier the tail
+    stretches: list[float]  # likewise: what surprises are divided by
+
+    @classmethod
+    def of(cls, counts: Doubles, means: Doubles) -> Self:
+        """From ordinary rows: all that have events, and the empty ones that expect one or more."""
+        if not len(counts):
+            return cls([1.0], [1 + _VAGUENESS], [0.0, 0.0], [1.0, 1.0])
+        classes = np.frexp(np.maximum(means, 1 / 16))[1] // 2
+        joined = _joined(np.bincount(classes - classes.min()))[classes - classes.min()]
+        knots = [_knot(counts[joined == at], means[joined == at]) for at in np.unique(joined)]
+        law = cls([each[0] for each in knots], [each[1] for each in knots], [], [])
+        raw = surprises(counts, means, law.at(means), np.full(len(counts), _UNSOFTENED))
+        fewer, more = (_tail(raw * side) for side in (counts < means, counts > means))
+        return law._replace(visits=[fewer[0], more[0]], stretches=[fewer[1], more[1]])
+
+    def at(self, means: Doubles) -> Doubles:
+        """Past the last knot, what the clumps do not explain is taken as a share of the mean."""
+        last, top = self.means[-1], self.dispersions[-1]
+        far = top + (top - min(self.dispersions)) / max(last, 1.0) * _LARGEST
+        knots, values = [*self.means, last + _LARGEST], [*self.dispersions, far]
+        return np.asarray(np.interp(means, knots, values))
+
+    def log_chances(self, counts: Doubles, means: Doubles, dispersions: Doubles) -> Doubles:
+        """Of a count so far off on either side, given that its row is listed."""
+        sides = (counts > means).view(np.uint8)
+        logs = surprises(counts, means, dispersions, np.take(self.visits, sides))
+        logs /= np.take(np.negative(self.stretches), sides)
+        # A listed row that expects less than one event cannot fall short.
+        logs += math.log(2) * (means >= 1)
+        return logs
+
+    @classmethod
+    def from_json(cls, saved: Any) -> Self:
+        law = cls(*([float(number) for number in each] for each in saved))
+        is_paired = len(law.means) == len(law.dispersions) > 0 and sorted(law.means) == law.means
+        is_whole = is_paired and len(law.visits) == len(law.stretches) == 2
+        ranges = zip(law, (0, 1, 0, 1), strict=True)
+        if not is_whole or not all(low <= x <= _LARGEST for each, low in ranges for x in each):
+            raise ValueError("its calibration does not suit the model")
+        return law
+
+
+def _joined(sizes: Any) -> Any:
+    """From the top down, since the few rows that expect the most matter the most."""
+    groups, group, size = np.zeros(len(sizes), np.intp), 0, 0
+    for at in reversed(range(len(sizes))):
+        groups[at], size = group, size + sizes[at]
+        if size >= _LEAST_CLASS and sizes[:at].sum() >= _LEAST_CLASS:
+            group, size = group - 1, 0
+    return groups
+
+
+def _knot(counts: Doubles, means: Doubles) -> tuple[float, float]:
+    """Huber's scale, approached from below so that an incident cannot hold it up."""
+    # Where empty rows are not listed, E[x (x - mean)] is the variance, and x stands for the mean.
+    is_full, mean = means >= 1, float(means @ means / max(means.sum(), 1e-300))
+
+    def moments(own: Doubles) -> tuple[Doubles, Doubles]:
+        return (own - means * is_full) * (own - means), np.where(is_full, means, own)
+
+    squares, weights = moments(counts)
+    dispersion = max(1.0, float(np.median(squares / np.maximum(weights, 1e-300))))
+    for _ in range(_ROUNDS):
+        squares, weights = moments(clipped(counts, means, np.full(len(counts), dispersion)))
+        before, dispersion = dispersion, max(1.0, squares.sum() / max(weights.sum(), 1e-300))
+        if abs(dispersion - before) < 0.01 * before:
+            break
+    dispersion += _VAGUENESS * mean / len(counts)
+    return min(mean, _LARGEST), min(float(dispersion), _LARGEST)
+
+
+def _tail(raw: Doubles) -> tuple[float, float]:
+    """The lightest tail, and the least stretch, that make ordinary surprises no rarer than they are."""
+    from polyad.kernels.stream.tails import softened
+
+    shares = [min(0.25, max(share, _LEAST_BEYOND / len(raw))) for share in (_NEAR, _FAR)]
+    near, far = np.quantile(raw, [1 - share for share in shares]).tolist()
+    for visits in (each for each in _VISITS if each <= len(raw) / 4):
+        stretch = max(1.0, softened(near, visits, 1.0) / -math.log(shares[0]))
+        if softened(far, visits, 1.0) <= -math.log(shares[1]) * stretch * 1.001:
+            break
+    return visits, stretch

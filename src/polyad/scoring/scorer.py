@@ -1,0 +1,377 @@
+"""The monitor's tests on what a model file holds: of cells, of totals by some modes, and of dates."""
+
+import math
+import warnings
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from polyad.scoring.alerts import (
+    DIRECTIONS,
+    LEAST_LOG_P,
+    categories,
+    false_discovery_rates,
+    table_of,
+)
+from polyad.scoring.baseline import LEAST_VOLUME, WHOLE, Baseline, coverage
+from polyad.scoring.calibration import Calibration
+from polyad.scoring.dispersion import Law, clipped
+from polyad.scoring.fold_in import check_modes
+from polyad.scoring.strata import (
+    Buckets,
+    Keys,
+    Layout,
+    Part,
+    Parts,
+    factors_of,
+    label_column,
+    levels_of,
+    looked_up,
+    model_of,
+    projected,
+    sums_by,
+    with_empty_cells,
+)
+from polyad.tensor import Model
+from polyad.tensor.arrays import Cells, Doubles
+from polyad.tensor.sparse import AnySparse, is_sharded
+
+# As in the monitor, a date's total, its labels and its cells each get a third of the rate.
+_FAMILY_SHARE = 1 / 3
+# A cell takes part in its label's surprise if its own count is this many times off.
+_INVOLVED = 2.0
+# A stratum under this level may be short because the data covers only part of it.
+_SHORT = 0.8
+# Events keep hours, so a share of a bin's time may hold as little as this power of it.
+_UNEVENNESS = 3
+# Newcomers' events are as uncertain as if the fit had this many of them.
+_NEWCOMER_EVENTS = 4.0
+_SHORT_GAP = 7
+_UNSEEN = DIRECTIONS.index("unseen label")
+
+
+class Tests(NamedTuple):
+    """Rows, their own log p-values, and the q-value of a label that each helped to make unusual."""
+
+    cells: Cells
+    observed: Doubles
+    expected: Doubles
+    is_unseen: NDArray[np.bool_]
+    log_p: Doubles
+    inherited: Doubles
+
+    def chances(self) -> Doubles:
+        return np.minimum(np.exp(np.clip(self.log_p, LEAST_LOG_P, 0)), self.inherited)
+
+    def order(self, top: int | None) -> NDArray[np.intp]:
+        """By p-value, and then by the row's own; `top` rows, and as many with unseen labels."""
+        logs = np.maximum(self.log_p, LEAST_LOG_P)
+        if (self.inherited < 1).any() or (logs == LEAST_LOG_P).any():
+            order = np.argsort(self.log_p)
+            order = order[np.argsort(self.chances()[order], kind="stable")]
+        else:
+            order = np.argsort(logs)
+        if top is None:
+            return order
+        is_unseen = self.is_unseen[order]
+        return order[np.where(is_unseen, is_unseen.cumsum(), (~is_unseen).cumsum()) <= top]
+
+
+class Scores(NamedTuple):
+    tests: Tests
+    rates: Doubles
+    event: float
+    columns: Any  # from cells to their labels, by the mode's name
+
+    def table(self, fdr: float, top: int | None) -> pd.DataFrame:
+        order = self.tests.order(top)
+        tests = Tests._make(each.take(order, axis=0) for each in self.tests)
+        signs = np.sign(tests.observed - tests.expected).astype(np.int8) + 1
+        signs[tests.is_unseen] = _UNSEEN
+        rates = np.minimum(self.rates[order], tests.inherited)
+        facts = {
+            "observed": tests.observed * self.event,
+            "expected": tests.expected * self.event,
+            "direction": categories(signs, DIRECTIONS),
+            "p_value": tests.chances(),
+            "q_value": rates,
+            "flagged": rates <= fdr,
+        }
+        return table_of(self.columns(tests.cells), facts)
+
+
+class Expectation(NamedTuple):
+    """What the strata should hold in some modes, each at its own level."""
+
+    layout: Layout
+    axes: list[int]
+    factors: list[Doubles]  # as `factors_of` gives them
+    doubts: list[Doubles]  # by mode and pooled label: 1 over its fitted events
+    slack: Doubles  # by side and stratum: any count between these multiples of its mean is ordinary
+    families: Keys  # by stratum
+    calibration: Calibration
+
+    def of(self, places: Sequence[int]) -> "Expectation":
+        """Summed over all but these places of a cell."""
+        return self._replace(
+            axes=[self.axes[at - 1] for at in places],
+            factors=[self.factors[at] for at in (0, *places)],
+            doubts=[self.doubts[at - 1] for at in places],
+        )
+
+    def tested(self, part: Part, laws: Sequence[Law], novelty: Sequence[float]) -> tuple[Tests, Any]:
+        """Under the widest of `laws`. Also returns the dispersions.
+
+        `novelty` is, by mode, the chance that an ordinary row has an unseen label.
+        """
+        cells, counts = part.cells, part.counts
+        pooled, is_unseen = cells, np.zeros(len(counts), np.bool_)
+        if self.layout.has_unseen:
+            sizes = [len(each) - 1 for each in self.doubts]
+            pooled = np.minimum(cells, np.array([len(self.families), *sizes], np.int32))
+            chances = np.ones(len(counts))
+            for codes, size, chance in zip(pooled.T[1:], sizes, novelty, strict=True):
+                is_unseen |= (is_new := codes == size)
+                chances[is_new] = np.minimum(chances[is_new], chance)
+        expected = means = model_of(self.factors).values_at(pooled)
+        if (self.slack != 1).any():
+            low, high = (each.take(cells[:, 0]) * expected for each in self.slack)
+            means = np.clip(counts, low, high)
+        dispersions = np.maximum.reduce([law.at(means) for law in laws])
+        doubts = sum(own.take(codes) for own, codes in zip(self.doubts, pooled.T[1:], strict=True))
+        dispersions *= 1 + means * doubts
+        log_p = laws[0].log_chances(counts, means, dispersions)
+        if is_unseen.any():
+            # The mean is that of all unseen labels together, so one of them cannot fall short.
+            tails = np.minimum(log_p, 0) * (counts > means)
+            log_p[is_unseen] = (tails + np.log(2 * chances))[is_unseen]
+        return Tests(cells, counts, expected, is_unseen, log_p, np.ones(len(counts))), dispersions
+
+
+class Scorer(NamedTuple):
+    """`model` is smoothed, and counts in units of `event`."""
+
+    model: Model
+    event: float
+    calibration: Calibration
+    baseline: Baseline | None
+
+    def cells(self, new: AnySparse, top: int | None) -> Scores:
+        layout = self._layout(new, ())
+        axis = layout.free
+        if axis is None:
+            axis = max(layout.others, key=new.shape.__getitem__)
+        keys, parts, expectation = self._expectation(new, layout, axis)
+        parts = parts.then(_tested_cells, expectation)
+        labels = None
+        if layout.free is None and is_sharded(new):  # Then a label's cells lie in many shards.
+            pieces = zip(*parts.results(_label_sums), strict=True)
+            sums = [sums_by(*map(np.concatenate, zip(*each, strict=True))) for each in pieces]
+            labels = _unusual_labels(expectation, sums)
+        common = expectation, labels, top if is_sharded(new) else None
+        found, sizes = zip(*parts.results(_with_labels, common), strict=True)
+        tests = found[0]
+        if len(found) > 1:
+            tests = Tests._make(map(np.concatenate, zip(*found, strict=True)))
+        rates = _rates(tests, expectation.families, sum(sizes), _FAMILY_SHARE)
+
+        def columns(cells: Cells) -> dict[str, Any]:
+            codes = {at: own[cells[:, 0]] for at, own in layout.given_codes(keys).items()}
+            codes |= dict(zip(layout.others, cells.T[1:], strict=True))
+            return {mode.name: layout.column(at, codes[at]) for at, mode in enumerate(layout.known)}
+
+        return Scores(tests, rates, self.event, columns)
+
+    def groups(self, new: AnySparse, by: Sequence[int]) -> Scores:
+        layout, free = self._layout(new, by), self.calibration.free
+        if list(by) == [free]:
+            name = self.model.modes[by[0]].name
+            raise ValueError(f"new slices of {name!r} have no volume to be compared with")
+        keys, parts, whole = self._expectation(new, layout, None if self.baseline else free)
+        places = [1 + layout.others.index(axis) for axis in by if axis != free]
+        numbers = whole.families if free in by else np.zeros(len(keys), np.int64)
+        expectation = _joined(whole.of(places), numbers, len(new.modes[free]) if free in by else 1)
+        pieces = parts.results(projected, (numbers, places))
+        part = pieces[0]
+        if len(pieces) > 1:
+            part = Part(*(np.concatenate([each[at] for each in pieces]) for at in (0, 1)))
+            part = projected(part, (expectation.families, range(1, len(by) + 1 - (free in by))))
+        if free is None and any(layout.known[axis].kind == "cyclic" for axis in by):
+            pass  # Nothing says whether the data spans the weekdays that it lacks.
+        elif len(by) == 1:
+            absent = np.setdiff1d(np.arange(self.model.shape[by[0]]), part.cells[:, 1])
+            cells = np.column_stack([0 * absent, absent]).astype(np.int32)
+            part = Part(np.vstack([part.cells, cells]), np.append(part.counts, 0.0 * absent))
+        else:
+            part = with_empty_cells(part, expectation.factors, layout)
+        laws = [self.calibration.labels[axis] for axis in expectation.axes]
+        newcomers = [self.calibration.newcomers[axis] for axis in expectation.axes]
+        if len(places) > 1:
+            laws.insert(0, self.calibration.cells)
+        tests = expectation.tested(part, laws, [max(n.labels, n.cells) for n in newcomers])[0]
+        sizes = np.bincount(part.cells[:, 0], minlength=len(expectation.families))
+        rates = _rates(tests, expectation.families, sizes, _FAMILY_SHARE if free in by else 1.0)
+
+        def columns(cells: Cells) -> dict[str, Any]:
+            codes = dict(zip([free, *expectation.axes], cells.T, strict=True))
+            return {layout.known[axis].name: layout.column(axis, codes[axis]) for axis in by}
+
+        return Scores(tests, rates, self.event, columns)
+
+    def dates(self, new: AnySparse, axis: int, baseline: Baseline) -> Scores:
+        """Only fitted dates give baselines, so that a long outage cannot hide itself."""
+        check_modes(self.model, new)
+        old, mode, observed = baseline.mode, new.modes[axis], new.marginal(axis) / self.event
+        times, last = baseline.times_of(mode), baseline.times[-1]
+        if 1 < (gap := times.min() - last) <= _SHORT_GAP:
+            message = f"{gap - 1} bin(s) after {old.labels[-1]} precede the new data"
+            warnings.warn(f"{message}, and are not scored", stacklevel=3)
+        # A late row stretches the new data back over fitted bins, of which it says nothing.
+        was_empty = np.isin(times, baseline.times[baseline.totals < LEAST_VOLUME])
+        rows = np.flatnonzero((observed > 0) | (times > last) | was_empty)
+        observed, covered = observed[rows], self._coverage(new, axis)[rows]
+        volumes, widths = baseline.volumes(times[rows])
+        means = np.clip(observed, np.maximum(volumes * covered**_UNEVENNESS, LEAST_VOLUME), volumes)
+        log_p = baseline.law.log_chances(observed, means, baseline.law.at(means) * widths)
+        expected, ones = volumes * np.where(covered < WHOLE, covered, 1), np.ones(len(rows))
+        tests = Tests(rows.astype(np.int32)[:, None], observed, expected, ones < 0, log_p, ones)
+        rates = np.minimum(tests.chances() / _FAMILY_SHARE, 1)
+
+        def columns(cells: Cells) -> dict[str, Any]:
+            return {old.name: label_column(cells[:, 0], mode.labels)}
+
+        return Scores(tests, rates, self.event, columns)
+
+    def _layout(self, new: AnySparse, by: Sequence[int]) -> Layout:
+        check_modes(self.model, new)
+        layout = Layout(self.model, new.modes, self.calibration.free, by)
+        for axis, size in zip(layout.others, layout.sizes, strict=True):
+            if layout.codes[axis].min() >= size:
+                name = self.model.modes[axis].name
+                message = f"no label of {name!r} in the new data is known to the fit"
+                warnings.warn(message, stacklevel=4)
+        return layout
+
+    def _coverage(self, new: AnySparse, axis: int) -> Doubles:
+        """The span is that of the first mode of dates."""
+        is_first = not any(mode.is_timeline for mode in new.modes[:axis])
+        span = new.reading.span if is_first else None
+        return coverage(new.modes[axis], span, self.calibration.has_fine_times)
+
+    def _expectation(
+        self, new: AnySparse, layout: Layout, axis: int | None
+    ) -> tuple[Keys, Parts, Expectation]:
+        """Also returns the strata, and the parts, which hold whole slices of `axis`."""
+        model, calibration, free = self.model, self.calibration, layout.free
+        keys, parts = layout.strata(Parts.of(new, axis), self.event)
+        novelty = [each.events for each in calibration.newcomers]
+        factors = factors_of(model, layout, keys, parts, self.baseline, novelty)
+        families, slack = layout.families(keys), np.ones((2, len(keys)))
+        if free is None or self.baseline:
+            laws = [calibration.labels[each] for each in layout.others]
+            buckets = Buckets.of(model, layout, len(keys))
+            levels = levels_of(factors, buckets, parts, laws, self.baseline is not None)
+            factors[0] *= levels[:, None]
+        if free is not None and self.baseline:
+            # Nothing is short only because other labels were busy, or because data is missing.
+            covered = self._coverage(new, free)[families]
+            is_part = (covered < WHOLE) & (levels < _SHORT)
+            slack[0] = np.where(is_part, covered**_UNEVENNESS, np.minimum(1 / levels, 1))
+            slack[1] = np.where(is_part, 1 / levels, 1)
+        doubts = [
+            1 / np.append(np.maximum(model.factors[each] @ model.weights, 1), _NEWCOMER_EVENTS)
+            for each in layout.others
+        ]
+        facts = factors, doubts, slack, families, calibration
+        return keys, parts, Expectation(layout, layout.others, *facts)
+
+
+def _joined(expectation: Expectation, numbers: Keys, count: int) -> Expectation:
+    """Strata with the same number become one, and a family of their own."""
+    loadings, *others = expectation.factors
+    sums, volumes = np.zeros((count, loadings.shape[1])), loadings.sum(axis=1)
+    np.add.at(sums, numbers, loadings)
+    slack = np.array([np.bincount(numbers, volumes * each, count) for each in expectation.slack])
+    slack = slack / np.maximum(np.bincount(numbers, volumes, count), 1e-300)
+    return expectation._replace(factors=[sums, *others], slack=slack, families=np.arange(count))
+
+
+def _rates(tests: Tests, families: Keys, sizes: Any, share: float) -> Doubles:
+    """Of the rows' own p-values. `sizes` are each stratum's rows, some of which may be left out."""
+    rates, rows = np.ones(len(tests.log_p)), np.flatnonzero(tests.log_p < math.log(share))
+    own, chances = families[tests.cells[rows, 0]], np.exp(np.maximum(tests.log_p[rows], LEAST_LOG_P))
+    totals = np.asarray(np.bincount(families, sizes), np.float64)
+    rates[rows] = false_discovery_rates(chances, own, totals[own], share)
+    return rates
+
+
+# Cells, and the labels that they make unusual together.
+
+
+Sums = list[tuple[Keys, Doubles]]  # by mode: a key for a stratum and a pooled label, and a number
+
+
+def _tested_cells(part: Part, common: Expectation) -> tuple[Tests, Sums]:
+    """Labels are summed without their cells' bursts, which need no label to be flagged."""
+    calibration, layout = common.calibration, common.layout
+    listed = with_empty_cells(part, common.factors, layout)
+    novelty = [calibration.newcomers[axis].cells for axis in common.axes]
+    tests, dispersions = common.tested(listed, [calibration.cells], novelty)
+    # Weights that average 1 keep p-values valid.
+    volumes = common.factors[0].sum(axis=1).take(tests.cells[:, 0])
+    rarity = np.sqrt(volumes / np.maximum(tests.expected, 1e-200 * volumes)) / calibration.rarity
+    weights = np.log(0.5 + 0.5 * rarity) * (~tests.is_unseen & (tests.observed > tests.expected))
+    np.subtract(tests.log_p, weights, out=tests.log_p)
+    calm = clipped(tests.observed, tests.expected, dispersions)
+    return tests, [sums_by(keys, calm) for keys in _label_keys(tests.cells, layout)]
+
+
+def _label_keys(cells: Cells, layout: Layout) -> list[Keys]:
+    strata = cells[:, 0].astype(np.int64)
+    pairs = zip(layout.sizes, cells.T[1:], strict=True)
+    return [strata * (size + 1) + np.minimum(codes, size) for size, codes in pairs]
+
+
+def _label_sums(tested: tuple[Tests, Sums], common: None) -> Sums:
+    return tested[1]
+
+
+def _unusual_labels(expectation: Expectation, sums: Sums) -> Sums:
+    """The q-values under 1, with a minus for too few events. Unseen labels are tested as one."""
+    found = []
+    for place, (keys, counts) in enumerate(sums, 1):
+        cells = np.column_stack(np.divmod(keys, len(expectation.factors[place]))).astype(np.int32)
+        law = expectation.calibration.labels[expectation.axes[place - 1]]
+        found.append(expectation.of([place]).tested(Part(cells, counts), [law], [1.0])[0])
+    tests = Tests._make(map(np.concatenate, zip(*found, strict=True)))
+    sizes = np.bincount(tests.cells[:, 0], minlength=len(expectation.families))
+    rates = _rates(tests, expectation.families, sizes, _FAMILY_SHARE)
+    signed = np.where(tests.observed > tests.expected, rates, -rates)
+    pieces = np.split(signed, np.cumsum([len(keys) for keys, _ in sums[:-1]], dtype=np.intp))
+    return [(own[0][abs(q) < 1], q[abs(q) < 1]) for own, q in zip(sums, pieces, strict=True)]
+
+
+def _with_labels(
+    tested: tuple[Tests, Sums], common: tuple[Expectation, Sums | None, int | None]
+) -> tuple[Tests, Any]:
+    """The tests with what they inherit, or the `top` of them; and each stratum's number of rows."""
+    (tests, sums), (expectation, labels, top) = tested, common
+    if labels is None:
+        labels = _unusual_labels(expectation, sums) if len(sums) > 1 else []
+    if any(len(keys) for keys, _ in labels):
+        is_more = tests.is_unseen | (tests.observed >= _INVOLVED * tests.expected)
+        sides = np.where(is_more, 1, -1 * (_INVOLVED * tests.observed <= tests.expected))
+        inherited = tests.inherited
+        wanted = _label_keys(tests.cells, expectation.layout)
+        for (keys, rates), own in zip(labels, wanted, strict=True):
+            alike = sides * np.append(rates, 0)[looked_up(keys, own)]
+            inherited = np.minimum(inherited, np.where(alike > 0, alike, 1))
+        tests = tests._replace(inherited=inherited)
+    sizes = np.bincount(tests.cells[:, 0], minlength=len(expectation.families))
+    if top is not None:
+        picks = tests.order(top)
+        tests = Tests._make(each[picks] for each in tests)
+    return tests, sizes
