@@ -78,9 +78,9 @@ def test_more_rows_than_kernels_can_number_are_refused(monkeypatch):
 def test_new_data_with_a_long_range_of_indices_is_matched(small):
     fit = polyad.fit(small, 2, method=MU(3), seed=0)
     new = polyad.SparseTensor([[1, 2, 3], [1, 999_999, 3]], [4, 5], (30, 10**6, 25))
-    scores = fit.score(new).query("observed > 0")
+    scores = fit.score(new).query("observed > 0").sort_values("mode1")
     assert scores["mode1"].tolist() == [2, 999_999]
-    assert scores["p_value"].isna().tolist() == [False, True]
+    assert scores["direction"].eq("unseen label").tolist() == [False, True]
 
 
 def misshapen(shape):

@@ -14,7 +14,7 @@ from polyad import checks
 from polyad.io.files import PathLike, check_writable, replacing
 from polyad.io.model_file import write_runs
 from polyad.io.npz import check_types
-from polyad.io.reading import read_like
+from polyad.io.reading import labels_by_row, read_like
 from polyad.losses import Loss, Poisson, as_loss
 from polyad.objective.arguments import problem_of
 from polyad.objective.problem import Problem
@@ -22,6 +22,7 @@ from polyad.objective.terms import Fixed
 from polyad.report.text import Style, amount, component_lines, printable
 from polyad.runtime.placement import HERE, Placement
 from polyad.scoring.calibration import Calibration
+from polyad.scoring.fold_in import aligned, folded_in, places_in
 from polyad.search.ensemble import agreeing
 from polyad.selection.rank import RankSelection, Trial
 from polyad.solvers.driver import Run, Step
@@ -154,26 +155,47 @@ class Fit:
         """The components that cancel one another, or run far beyond the data."""
         return self._summary.diverging
 
-    def predict(self, coords: ArrayLike) -> NDArray[np.float64]:
-        """The expected data at cells given as rows of indices, missing or not.
+    def predict(self, coords: "ArrayLike | DataFrame") -> NDArray[np.float64]:
+        """The expected data at cells, missing or not: rows of indices, or a data frame of labels.
 
-        Poisson counts are smoothed, so that none is zero.
+        A frame has the columns of the fitted table, or those of `score` or `links`. Poisson counts
+        are smoothed, so that none is zero, and are forecast at dates that the fit lacks.
         """
+        model = self._smoothed if type(self._loss) is Poisson else self.model
+        if _has_labels(coords, model):
+            model, coords = self._labelled(model, coords)
         if type(self._loss) is Poisson:
-            return self._smoothed.values_at(coords)
+            return model.values_at(coords)
         if self._loss is None and self._summary.has_own_mean:
             raise ValueError("predict needs the loss's mean, which no file holds: load with loss=")
-        values = self.model.values_at(coords)
+        values = model.values_at(coords)
         with np.errstate(over="ignore"):
             return np.asarray(self._loss.mean(values)) if self._loss else values
+
+    def _labelled(self, model: Model, frame: Any) -> tuple[Model, NDArray[np.intp]]:
+        """A frame's cells, in a model that has a row for each of its distinct labels."""
+        if not len(frame):
+            return model, np.zeros((0, len(model.modes)), np.intp)
+        modes, picks = labels_by_row(frame, model.modes, self.reading)
+        free = self._free_axis(None) if self._summary.scores_counts else None
+        factors = []
+        for axis, (known, own) in enumerate(zip(model.modes, modes, strict=True)):
+            places = places_in(known, own)
+            factors.append(rows := model.factors[axis][places])
+            lacking = np.intersect1d(np.flatnonzero(places < 0), picks[axis])
+            if len(lacking) and axis != free:
+                raise ValueError(f"the fit has no label {own.labels[lacking[0]]!r} in {own.name!r}")
+            if len(lacking):
+                baseline = self._baseline(axis)
+                loadings = baseline.loadings(baseline.times_of(own)[lacking]) * self._event
+                rows[lacking] = loadings / np.maximum(model.weights, 1e-300) * (model.weights > 0)
+        return Model(model.weights, factors), np.column_stack(picks)
 
     def fold_in(self, new: Any, mode: int | str | None = None) -> Model:
         """A model of new slices of one mode, by default the dates, with all other modes fixed.
 
         `new` is a tensor, or a table to read as the fit's own was.
         """
-        from polyad.scoring.fold_in import aligned, folded_in
-
         self._need_poisson("fold_in")
         axis = self._free_axis(mode)
         if axis is None:
@@ -353,7 +375,7 @@ class Fit:
 
     @property
     def _completed(self) -> SparseTensor:
-        from polyad.scoring.calibration import completed
+        from polyad.scoring.backtesting import completed
 
         if is_sharded(source := self._fitted.data.source):
             return cast(SparseTensor, source)
@@ -374,7 +396,7 @@ class Fit:
         return next((at for at, each in enumerate(self.model.modes) if each.is_timeline), None)
 
     def _calibration(self, free: int | None) -> Calibration:
-        from polyad.scoring.calibration import calibrate
+        from polyad.scoring.backtesting import calibrate
 
         if free not in self._calibrations:
             found = calibrate(
@@ -440,6 +462,15 @@ class Fit:
             f"Fit(rank={self.model.rank}, objective={self.objective:.10g}, "
             f"converged={self.converged}, runs={len(self.runs)})"
         )
+
+
+def _has_labels(rows: Any, model: Model) -> bool:
+    """A frame of whole numbers that names none of the modes holds indices."""
+    if not hasattr(rows, "columns"):
+        return False
+    names = {each for mode in model.modes for each in (mode.name, mode.name.rpartition(":")[0])}
+    is_named = not names.isdisjoint(map(str, rows.columns))
+    return is_named or np.asarray(rows[:1]).dtype.kind not in "iuf"
 
 
 # A fit in plain words.
@@ -556,7 +587,12 @@ def with_data(fit: Fit, tensor: Any, missing: Any, loss: Any) -> Fit:
         if not fit._summary.is_own_loss:
             raise ValueError(f"loss is only for a custom one; this fit's is {fit.loss}")
         fit = replace(fit, _loss=as_loss(loss))
-    return fit if tensor is None else replace(fit, _problem=_problem(fit, tensor, missing))
+    if tensor is None:
+        return fit
+    problem = _problem(fit, tensor, missing)
+    reading = replace(fit.reading, span=problem.data.source.reading.span)
+    # Calibrating again gives a file of version 1 what it lacks.
+    return replace(fit, _problem=problem, reading=reading, _calibrations={})
 
 
 def _check(fit: Fit) -> None:

@@ -134,7 +134,11 @@ def test_shards_are_scored_as_one_tensor_is(client, events, last, tmp_path):
     assert found["direction"].eq("unseen label").sum() == len(stray.drop_duplicates())
     pd.testing.assert_frame_equal(found[:3].astype(object), expected[:3].astype(object), rtol=0.02)
     np.testing.assert_allclose(np.log(found["p_value"]), np.log(expected["p_value"]), atol=0.05)
-    pd.testing.assert_frame_equal(own.score(shards, by="who"), own.score(new, by="who"))
+    for by in "who", ["what", "when"]:
+        first, second = (own.score(each, by).sort_values(by=["expected"]) for each in (shards, new))
+        pd.testing.assert_frame_equal(*(each.reset_index(drop=True) for each in (first, second)))
+    folded = (np.log(own.score(each, fold="what", top=40)["p_value"]) for each in (shards, new))
+    np.testing.assert_allclose(*folded, atol=0.05)
 
     other = polyad.fit(
         polyad.read_sharded(folder, modes, client=client), 3, method=PDNR(10), seed=0

@@ -207,7 +207,6 @@ def places(monkeypatch):
 
 REFITS = {
     "trust": lambda fit, _: fit.trust(),
-    "save": lambda fit, folder: fit.save(folder / "fit.npz"),
     "report": lambda fit, folder: fit.report(folder / "fit.html"),
 }
 
@@ -219,6 +218,13 @@ def test_refits_run_where_the_fit_did(small, places, tmp_path, name):
         places.clear()
         REFITS[name](fit, tmp_path)
     assert set(places) == {(1, "cuda:1", True)}
+
+
+def test_saving_refits_nothing(small, places, tmp_path):
+    fit = polyad.fit(small, 2, seed=0)
+    places.clear()
+    fit.save(tmp_path / "fit.npz")
+    assert not places
 
 
 def test_a_fit_outlives_its_executor(small, places):

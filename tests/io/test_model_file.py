@@ -1,8 +1,10 @@
 import json
 import pickle
+from itertools import product
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import polyad
@@ -68,9 +70,37 @@ def test_a_file_of_format_version_1_opens_whole():
     assert (fit.reading.options, fit.reading.notes) == ({"count": "n"}, ("Read 3,000 rows",))
     assert (fit.selection.rank, len(fit.selection.trials)) == (2, 5)
     assert fit.selection.trials[1].loss == pytest.approx(2.95856, abs=1e-5)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_frozen_files_score(version):
+    """A day at the rates that the file forecasts, but for one burst and one stranger."""
+    fit = polyad.load(Path(__file__).parents[1] / "data" / f"model-v{version}.npz")
+    cells = product(["007", "ann", "zoë"], [1, 2, 10], ["2024-03-03"])
+    day = pd.DataFrame(cells, columns=["who", "floor", "when"])
+    day["n"] = fit.predict(day).round()
+    assert day["n"].sum() == pytest.approx(500, rel=0.2)
+    assert not fit.score(day)["flagged"].any()
+    odd = pd.DataFrame({"who": ["ann", "eve"], "floor": 2, "when": "2024-03-03", "n": 900})
+    flagged = fit.score(pd.concat([day, odd])).query("flagged")
+    assert set(flagged[["who", "floor"]].itertuples(index=False)) == {("ann", 2), ("eve", 2)}
+
+
+def test_a_file_of_format_version_2_opens_whole():
+    """The file is frozen: later versions of polyad must still read it."""
+    fit = polyad.load(Path(__file__).parents[1] / "data" / "model-v2.npz")
+    days = [f"2024-{day}" for day in ("02-26", "02-27", "02-28", "02-29", "03-01", "03-02")]
+    assert fit.model.modes == (
+        Mode("who", ["007", "ann", "zoë"]),
+        Mode("floor", [1, 2, 10]),
+        Mode("when:day", days, kind="dates", unit="day"),
+    )
+    assert fit.model.weights.sum() == pytest.approx(3000)
+    assert (fit.seed, fit.unit, fit.loss, len(fit.runs)) == (7, "visits", "poisson", 2)
+    assert fit.reading.options == {"count": "n"}
     [calibration] = fit._calibrations.values()
-    assert (calibration.free, calibration.volume) == (2, 1610)
-    assert calibration.slices[0].knots == [0, 2.874729615842726]
+    assert (calibration.free, calibration.filled) == (2, (1, 1))
+    assert calibration.newcomers[0].labels == 0.5 / 4
 
 
 @posix_only

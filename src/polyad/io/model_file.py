@@ -107,7 +107,8 @@ def _calibration_from_version_1(free: Any, _: float, cells: Any, slices: Any) ->
         quantile = np.interp(math.log(100), np.negative(log_shares, dtype=float), knots)
         dispersions.append(max(1.0, math.expm1(quantile) / _POISSON_QUANTILE, *dispersions))
     law = [2.0, 5.0, 17.0, 60.0], dispersions, [20.0, 20.0], [1.0, 1.0]
-    return free, law, [law] * len(slices), [(0.01, 0.01, 0.1)] * len(slices), 1e100, (1, 1), False
+    by_mode = ([each] * len(slices) for each in (law, 0.0, (0.01, 0.01, 0.1)))
+    return free, law, *by_mode, 1e100, (1, 1), False
 
 
 def _mode_as_json(mode: Mode) -> dict[str, Any]:

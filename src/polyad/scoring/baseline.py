@@ -158,4 +158,6 @@ def coverage(mode: Mode, span: tuple[int, int] | None, is_fine: bool = False) ->
         first, last = first // _DAY * _DAY, (last // _DAY + 1) * _DAY
     numbers = timeline.numbers(mode)
     low, high = (timeline.starts(numbers + step).astype("M8[s]").astype(int) for step in (0, 1))
-    return np.asarray(np.clip((np.minimum(high, last) - np.maximum(low, first)) / (high - low), 0, 1))
+    return np.asarray(
+        np.clip((np.minimum(high, last) - np.maximum(low, first)) / (high - low), 0, 1)
+    )

@@ -11,11 +11,13 @@ from polyad.tensor.arrays import Doubles
 _LEAST_CLASS = 40
 # Each class has one imagined row that errs by this squared share of its mean.
 _VAGUENESS = 0.05
-_ROUNDS = 12
+_ROUNDS, _WILD = 12, 5.0
 # The shares of ordinary rows that set a tail's stretch, and its weight. So many rows at least must
 # lie beyond each, since the past holds incidents too.
 _NEAR, _FAR, _LEAST_BEYOND = 0.01, 0.001, 10
 _VISITS = 200.0, 60.0, 20.0, 8.0, 0.0
+# An empty row this surprising was an outage, which must not excuse the next.
+_OUTAGE = 10.0
 _UNSOFTENED = 1e12
 _LARGEST = 1e100
 
@@ -54,6 +56,7 @@ class Law(NamedTuple):
         knots = [_knot(counts[joined == at], means[joined == at]) for at in np.unique(joined)]
         law = cls([each[0] for each in knots], [each[1] for each in knots], [], [])
         raw = surprises(counts, means, law.at(means), np.full(len(counts), _UNSOFTENED))
+        raw[(counts == 0) & (raw > _OUTAGE)] = 0
         fewer, more = (_tail(raw * side) for side in (counts < means, counts > means))
         return law._replace(visits=[fewer[0], more[0]], stretches=[fewer[1], more[1]])
 
@@ -97,6 +100,9 @@ def _joined(sizes: Any) -> Any:
 def _knot(counts: Doubles, means: Doubles) -> tuple[float, float]:
     """Huber's scale, approached from below so that an incident cannot hold it up."""
     # Where empty rows are not listed, E[x (x - mean)] is the variance, and x stands for the mean.
+    # That weighs large counts so heavily that the wildest must go altogether.
+    is_kept = (means >= 1) | (counts <= _WILD * np.quantile(counts, 0.98, method="lower"))
+    counts, means = counts[is_kept], means[is_kept]
     is_full, mean = means >= 1, float(means @ means / max(means.sum(), 1e-300))
 
     def moments(own: Doubles) -> tuple[Doubles, Doubles]:
@@ -114,7 +120,7 @@ def _knot(counts: Doubles, means: Doubles) -> tuple[float, float]:
 
 
 def _tail(raw: Doubles) -> tuple[float, float]:
-    """The lightest tail, and the least stretch, that make ordinary surprises no rarer than they are."""
+    """The lightest tail, and the least stretch, under which ordinary surprises are ordinary."""
     from polyad.kernels.stream.tails import softened
 
     shares = [min(0.25, max(share, _LEAST_BEYOND / len(raw))) for share in (_NEAR, _FAR)]

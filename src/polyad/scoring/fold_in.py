@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from polyad import checks
 from polyad.tensor import Mode, Model, SparseTensor
-from polyad.tensor.arrays import Doubles
 from polyad.tensor.sparse import AnySparse
 
 # A count over this many times its rate, plus this many, is a burst.
@@ -69,11 +68,6 @@ def aligned(model: Model, new: SparseTensor, free: int | None) -> Aligned:
     return Aligned(known, coords < 0)
 
 
-def without_bursts(counts: Doubles, rates: Doubles) -> Doubles:
-    """Left whole, a burst would raise the rates around it, and make their cells look short."""
-    return np.minimum(counts, _BURST[0] * rates + _BURST[1])
-
-
 def folded_in(model: Model, new: SparseTensor, axis: int, robust: bool = False) -> Model:
     """The model of `new` in which only mode `axis` has changed. Columns must sum to 1."""
     from polyad.backends.cpu.cp_apr_sweeps import loadings_of
@@ -82,3 +76,12 @@ def folded_in(model: Model, new: SparseTensor, axis: int, robust: bool = False) 
     factors = [loadings if other == axis else factor for other, factor in enumerate(model.factors)]
     modes = [new.modes[axis] if other == axis else mode for other, mode in enumerate(model.modes)]
     return Model(np.ones(model.rank), factors, modes).normalised()
+
+
+def folded_in_without_bursts(model: Model, new: SparseTensor, axis: int) -> Model:
+    """Even cut short, a burst would raise the rates around it, and make their cells look short."""
+    folded = folded_in(model, new, axis, robust=True)
+    rates = folded.values_at(new.coords)
+    if not (is_burst := new.values > _BURST[0] * rates + _BURST[1]).any():
+        return folded
+    return folded_in(model, new.with_values(np.where(is_burst, rates, new.values)), axis, True)

@@ -1,8 +1,9 @@
-"""The monitor's tests on what a model file holds: of cells, of totals by some modes, and of dates."""
+"""The monitor's tests on what a model file holds: of cells, of groups of them, and of dates."""
 
 import math
 import warnings
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,17 +64,16 @@ class Tests(NamedTuple):
     log_p: Doubles
     inherited: Doubles
 
-    def chances(self) -> Doubles:
-        return np.minimum(np.exp(np.clip(self.log_p, LEAST_LOG_P, 0)), self.inherited)
+    def combined(self) -> Doubles:
+        """Log p-values. Among rows that inherit the same, their own breaks the tie."""
+        logs, rows = np.minimum(self.log_p, 0), np.flatnonzero(self.inherited < 1)
+        ties = 1e-12 * np.maximum(logs[rows], LEAST_LOG_P)
+        logs[rows] = np.minimum(logs[rows], np.log(self.inherited[rows]) + ties)
+        return logs
 
-    def order(self, top: int | None) -> NDArray[np.intp]:
-        """By p-value, and then by the row's own; `top` rows, and as many with unseen labels."""
-        logs = np.maximum(self.log_p, LEAST_LOG_P)
-        if (self.inherited < 1).any() or (logs == LEAST_LOG_P).any():
-            order = np.argsort(self.log_p)
-            order = order[np.argsort(self.chances()[order], kind="stable")]
-        else:
-            order = np.argsort(logs)
+    def order(self, logs: Doubles, top: int | None) -> NDArray[np.intp]:
+        """`top` rows, and as many with unseen labels."""
+        order = np.argsort(logs)
         if top is None:
             return order
         is_unseen = self.is_unseen[order]
@@ -87,20 +87,21 @@ class Scores(NamedTuple):
     columns: Any  # from cells to their labels, by the mode's name
 
     def table(self, fdr: float, top: int | None) -> pd.DataFrame:
-        order = self.tests.order(top)
-        tests = Tests._make(each.take(order, axis=0) for each in self.tests)
-        signs = np.sign(tests.observed - tests.expected).astype(np.int8) + 1
-        signs[tests.is_unseen] = _UNSEEN
-        rates = np.minimum(self.rates[order], tests.inherited)
+        tests, logs = self.tests, self.tests.combined()
+        order = tests.order(logs, top)
+        observed, expected = tests.observed.take(order), tests.expected.take(order)
+        signs = (observed >= expected).astype(np.int8) + (observed > expected)
+        signs[tests.is_unseen.take(order)] = _UNSEEN
+        rates = np.minimum(self.rates, tests.inherited).take(order)
         facts = {
-            "observed": tests.observed * self.event,
-            "expected": tests.expected * self.event,
+            "observed": observed * self.event,
+            "expected": expected * self.event,
             "direction": categories(signs, DIRECTIONS),
-            "p_value": tests.chances(),
+            "p_value": np.exp(np.maximum(logs.take(order), LEAST_LOG_P)),
             "q_value": rates,
             "flagged": rates <= fdr,
         }
-        return table_of(self.columns(tests.cells), facts)
+        return table_of(self.columns(tests.cells.take(order, axis=0)), facts)
 
 
 class Expectation(NamedTuple):
@@ -122,7 +123,9 @@ class Expectation(NamedTuple):
             doubts=[self.doubts[at - 1] for at in places],
         )
 
-    def tested(self, part: Part, laws: Sequence[Law], novelty: Sequence[float]) -> tuple[Tests, Any]:
+    def tested(
+        self, part: Part, laws: Sequence[Law], novelty: Sequence[float]
+    ) -> tuple[Tests, Any]:
         """Under the widest of `laws`. Also returns the dispersions.
 
         `novelty` is, by mode, the chance that an ordinary row has an unseen label.
@@ -140,7 +143,7 @@ class Expectation(NamedTuple):
         if (self.slack != 1).any():
             low, high = (each.take(cells[:, 0]) * expected for each in self.slack)
             means = np.clip(counts, low, high)
-        dispersions = np.maximum.reduce([law.at(means) for law in laws])
+        dispersions = reduce(np.maximum, (law.at(means) for law in laws))
         doubts = sum(own.take(codes) for own, codes in zip(self.doubts, pooled.T[1:], strict=True))
         dispersions *= 1 + means * doubts
         log_p = laws[0].log_chances(counts, means, dispersions)
@@ -211,6 +214,9 @@ class Scorer(NamedTuple):
         newcomers = [self.calibration.newcomers[axis] for axis in expectation.axes]
         if len(places) > 1:
             laws.insert(0, self.calibration.cells)
+        if free not in by:  # Over many dates chance averages out, but a label's drift does not.
+            drift = sum(self.calibration.drifts[axis] for axis in by)
+            laws.append(laws[0]._replace(means=[0.0, 1.0], dispersions=[1.0, 1 + drift]))
         tests = expectation.tested(part, laws, [max(n.labels, n.cells) for n in newcomers])[0]
         sizes = np.bincount(part.cells[:, 0], minlength=len(expectation.families))
         rates = _rates(tests, expectation.families, sizes, _FAMILY_SHARE if free in by else 1.0)
@@ -238,7 +244,7 @@ class Scorer(NamedTuple):
         log_p = baseline.law.log_chances(observed, means, baseline.law.at(means) * widths)
         expected, ones = volumes * np.where(covered < WHOLE, covered, 1), np.ones(len(rows))
         tests = Tests(rows.astype(np.int32)[:, None], observed, expected, ones < 0, log_p, ones)
-        rates = np.minimum(tests.chances() / _FAMILY_SHARE, 1)
+        rates = _rates(tests, np.arange(len(mode)), np.ones(len(mode)), _FAMILY_SHARE)
 
         def columns(cells: Cells) -> dict[str, Any]:
             return {old.name: label_column(cells[:, 0], mode.labels)}
@@ -302,7 +308,10 @@ def _joined(expectation: Expectation, numbers: Keys, count: int) -> Expectation:
 def _rates(tests: Tests, families: Keys, sizes: Any, share: float) -> Doubles:
     """Of the rows' own p-values. `sizes` are each stratum's rows, some of which may be left out."""
     rates, rows = np.ones(len(tests.log_p)), np.flatnonzero(tests.log_p < math.log(share))
-    own, chances = families[tests.cells[rows, 0]], np.exp(np.maximum(tests.log_p[rows], LEAST_LOG_P))
+    own, chances = (
+        families[tests.cells[rows, 0]],
+        np.exp(np.maximum(tests.log_p[rows], LEAST_LOG_P)),
+    )
     totals = np.asarray(np.bincount(families, sizes), np.float64)
     rates[rows] = false_discovery_rates(chances, own, totals[own], share)
     return rates
@@ -364,14 +373,15 @@ def _with_labels(
     if any(len(keys) for keys, _ in labels):
         is_more = tests.is_unseen | (tests.observed >= _INVOLVED * tests.expected)
         sides = np.where(is_more, 1, -1 * (_INVOLVED * tests.observed <= tests.expected))
-        inherited = tests.inherited
+        inherited = tests.inherited.copy()
         wanted = _label_keys(tests.cells, expectation.layout)
         for (keys, rates), own in zip(labels, wanted, strict=True):
-            alike = sides * np.append(rates, 0)[looked_up(keys, own)]
-            inherited = np.minimum(inherited, np.where(alike > 0, alike, 1))
+            rows = np.flatnonzero((places := looked_up(keys, own)) >= 0)
+            alike = sides[rows] * rates[places[rows]]
+            inherited[rows] = np.minimum(inherited[rows], np.where(alike > 0, alike, 1))
         tests = tests._replace(inherited=inherited)
     sizes = np.bincount(tests.cells[:, 0], minlength=len(expectation.families))
     if top is not None:
-        picks = tests.order(top)
+        picks = tests.order(tests.combined(), top)
         tests = Tests._make(each[picks] for each in tests)
     return tests, sizes

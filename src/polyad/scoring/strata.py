@@ -17,7 +17,7 @@ from polyad.executors import gathered
 from polyad.scoring.alerts import categories
 from polyad.scoring.baseline import Baseline
 from polyad.scoring.dispersion import Law, clipped
-from polyad.scoring.fold_in import folded_in, places_in
+from polyad.scoring.fold_in import folded_in_without_bursts, places_in
 from polyad.tensor import Mode, Model, SparseTensor
 from polyad.tensor.arrays import Cells, Doubles
 from polyad.tensor.mode import modes_for
@@ -110,6 +110,7 @@ class Layout:
     def strata(self, parts: Parts, event: float) -> tuple[Keys, Parts]:
         """The strata that have events; and the parts, aligned and counted in events."""
         keys = np.unique(np.concatenate(parts.results(_keys_in, self)))
+        keys = keys if len(keys) else np.zeros(1, np.int64)
         return keys, parts.then(_aligned, (self, keys, event))
 
     def keys_of(self, coords: Cells) -> Keys:
@@ -127,11 +128,6 @@ class Layout:
         """False discoveries are bounded within each date."""
         return keys if self.free is None else keys // math.prod(self._shape[1:])
 
-    def pooled(self, cells: Cells) -> Cells:
-        if not self.has_unseen:
-            return cells
-        return np.minimum(cells, np.array([2**31 - 1, *self.sizes], np.int32))
-
     def column(self, axis: int, codes: NDArray[np.integer]) -> Any:
         """Whole numbers stay so, and other labels are categories."""
         index = pd.Index((self.modes if axis == self.free else self.known)[axis].labels)
@@ -146,6 +142,8 @@ def label_column(codes: NDArray[np.integer], labels: Any) -> Any:
 
 
 def _keys_in(part: Part, common: Layout) -> Keys:
+    if not common.given:
+        return np.zeros(1, np.int64)
     return sums_by(common.keys_of(part.cells), part.counts)[0]
 
 
@@ -154,7 +152,10 @@ def _aligned(part: Part, common: tuple[Layout, Keys, float]) -> Part:
     cells = np.empty((len(part.counts), 1 + len(layout.others)), np.int32)
     cells[:, 0] = looked_up(keys, layout.keys_of(part.cells)) if len(keys) > 1 else 0
     for place, axis in enumerate(layout.others, 1):
-        column, is_same = part.cells[:, axis], layout.modes[axis].labels == layout.known[axis].labels
+        column, is_same = (
+            part.cells[:, axis],
+            layout.modes[axis].labels == layout.known[axis].labels,
+        )
         cells[:, place] = column if is_same else layout.codes[axis].take(column)
     return part._replace(cells=cells, counts=part.counts / event)
 
@@ -219,7 +220,7 @@ def _folded(part: Part, common: tuple[Model, Layout, int]) -> Any:
     is_known = (part.cells[:, 1:] < layout.sizes).all(axis=1)
     known = SparseTensor(part.cells[is_known], part.counts[is_known], (strata, *layout.sizes))
     factors = [np.ones((strata, model.rank)), *(model.factors[axis] for axis in layout.others)]
-    folded = folded_in(Model(model.weights, factors), known, 0, robust=True)
+    folded = folded_in_without_bursts(Model(model.weights, factors), known, 0)
     return folded.factors[0] * folded.weights
 
 
@@ -294,7 +295,7 @@ def levels_of(
     """An incident is local in some mode, and that mode's level is furthest from the plain one."""
     (loadings, *others), sums = factors, buckets.counts(parts)
     volumes = np.maximum(loadings.sum(axis=1), 1e-200)
-    totals, found = sums[0].sum(axis=1), []
+    totals, found = np.maximum(sums[0].sum(axis=1), 1e-50), []
     for factor, numbers, counts, law in zip(others, buckets.numbers, sums, laws, strict=True):
         shares = np.zeros((counts.shape[1], factor.shape[1]))
         np.add.at(shares, numbers, factor)
@@ -313,11 +314,12 @@ def _trimmed(counts: Doubles, means: Doubles, law: Law, is_forecast: bool) -> Do
     order, rows = np.argsort(ratios, axis=1), np.arange(len(counts))
     running = np.take_along_axis(says, order, axis=1).cumsum(axis=1)
     levels = ratios[rows, order[rows, (running >= running[:, -1:] / 2).argmax(axis=1)]]
+    plain = counts.sum(axis=1) / means.sum(axis=1)
     for _ in range(_TRIMMINGS):
         own = (means * levels[:, None]).ravel()
         is_kept = clipped(counts.ravel(), own, law.at(own)).reshape(counts.shape) == counts
         kept, expected = (counts * is_kept).sum(axis=1), (means * is_kept).sum(axis=1)
-        # Buckets that expect little of the stratum cannot overrule the median.
+        # If hardly any bucket agrees, the stratum is all incident, or nearly empty.
         is_enough = (kept > 0) & (expected > _MOST_SAY * means.sum(axis=1))
-        levels = np.where(is_enough, kept / np.maximum(expected, 1e-200), levels)
+        levels = np.where(is_enough, kept / np.maximum(expected, 1e-200), np.minimum(levels, plain))
     return np.asarray(levels)
