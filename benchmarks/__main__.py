@@ -16,15 +16,17 @@ from benchmarks.networks import moments
 from benchmarks.processes import memory, startup
 from benchmarks.roofline import roofline
 from benchmarks.scale import hundred_million, shards, spilling
+from benchmarks.scoring import incidents, intrusions, links
 from benchmarks.search import newton, planted, search
 from benchmarks.spikes import false_alarms, order_four, other_spikes, spikes
-from benchmarks.streams import intrusions, next_bin, updating
+from benchmarks.streams import midas, next_bin, updating
 
 _COUNTS = mu, adam, roofline, threads, load, startup, memory, newton, search, planted
 _LOSSES = dense_als, sparse_als, lbfgsb, adam_losses, recovery, restarts
 _PCA = spikes, order_four, other_spikes, false_alarms, moments
-_ANALYSIS, _SCALE = (ranks, anomalies, plumbing), (shards, spilling, hundred_million, gpu)
-_STREAMS = next_bin, updating, intrusions
+_ANALYSIS = ranks, anomalies, incidents, intrusions, links, plumbing
+_SCALE = shards, spilling, hundred_million, gpu
+_STREAMS = next_bin, updating, midas
 BENCHMARKS = {
     each.__name__: each
     for each in (features, *_COUNTS, *_LOSSES, *_PCA, *_ANALYSIS, *_STREAMS, *_SCALE)

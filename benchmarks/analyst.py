@@ -51,14 +51,14 @@ def _area(scores, cells):
     changed = pd.MultiIndex.from_frame(cells)
     theirs, others = (
         chances.reindex(changed).fillna(1),
-        chances.drop(changed, errors="ignore").dropna(),
+        chances.drop(changed, errors="ignore"),
     )
     return mannwhitneyu(others, theirs).statistic / (len(theirs) * len(others))
 
 
 def _checks(fit, new, random):
     """The share of cells at the 1% level; then 50 cells of 5 or more are emptied, and 50 grow."""
-    share = (fit.score(new)["p_value"].dropna() < 0.01).mean()
+    share = (fit.score(new)["p_value"] < 0.01).mean()
     values = new.values.copy()
     outages = random.choice(np.flatnonzero(values >= 5), 50, replace=False)
     bursts = random.choice(np.setdiff1d(np.arange(new.nnz), outages), 50, replace=False)

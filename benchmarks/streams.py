@@ -264,7 +264,7 @@ def _midas(program, events):
     return float(took), np.array(scores, float)
 
 
-def intrusions(options):
+def midas(options):
     table = Table(
         "DARPA 1998: no slower than MIDAS-F", "Method", "AUC of cells", "AUC of events", "Seconds"
     )

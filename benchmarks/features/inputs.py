@@ -93,4 +93,4 @@ def fitted(size, seed):
 
 def untouched(fit):
     """The fit without what it has computed since."""
-    return replace(fit, calibrations={})
+    return replace(fit, _calibrations={})

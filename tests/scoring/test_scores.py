@@ -261,6 +261,7 @@ def test_one_weekday_is_not_six_outages():
         scores = fit.score(new, by)
         assert not scores["flagged"].any()
         assert scores["expected"].sum() == pytest.approx(len(new), rel=0.1)
+    assert fit.score(new, fold="user")["flagged"].sum() <= 1
 
 
 @pytest.mark.parametrize("by", [["item", "user"], ["t", "user"], ["t", "item", "user"]])

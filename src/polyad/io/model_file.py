@@ -102,7 +102,7 @@ def _calibration_from_version_1(free: Any, _: float, cells: Any, slices: Any) ->
     classes expect under one event, and their deviance is mostly that of having any. Nothing was
     kept of newcomers or of rare cells.
     """
-    dispersions = []
+    dispersions: list[float] = []
     for _, (knots, log_shares, _) in cells[2:]:
         quantile = np.interp(math.log(100), np.negative(log_shares, dtype=float), knots)
         dispersions.append(max(1.0, math.expm1(quantile) / _POISSON_QUANTILE, *dispersions))

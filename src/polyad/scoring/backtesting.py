@@ -50,11 +50,11 @@ def calibrate(
 ) -> Calibration:
     """`model` is smoothed, and counts in units of `event`. `baseline` is of `free`, if of dates."""
     layout, whole = Layout(model, model.modes, free), Parts.of(tensor)
-    lengths = [sum(each) for each in zip(*whole.results(_lengths, model.shape), strict=True)]
+    lengths = whole.sums(_lengths, model.shape)
     axis = max(layout.others, key=model.shape.__getitem__) if free is None else free
     is_sampled = _sampled(lengths[axis], baseline)
-    pieces = whole.results(_slices, (axis, is_sampled))
-    sample = SparseTensor(*map(np.concatenate, zip(*pieces, strict=True)), model.shape)
+    coords, counts = zip(*whole.results(_slices, (axis, is_sampled)), strict=True)
+    sample = SparseTensor(np.concatenate(coords), np.concatenate(counts), model.shape)
     keys, parts = layout.strata(Parts.of(sample), event)
     factors = factors_of(model, layout, keys, parts, baseline, [0.0] * tensor.order, True)
     if free is None:

@@ -11,7 +11,7 @@ from polyad.tensor.arrays import Doubles
 _LEAST_CLASS = 40
 # Each class has one imagined row that errs by this squared share of its mean.
 _VAGUENESS = 0.05
-_ROUNDS, _WILD = 12, 5.0
+_ROUNDS, _WILD = 12, 10.0
 # The shares of ordinary rows that set a tail's stretch, and its weight. So many rows at least must
 # lie beyond each, since the past holds incidents too.
 _NEAR, _FAR, _LEAST_BEYOND = 0.01, 0.001, 10
@@ -101,7 +101,7 @@ def _knot(counts: Doubles, means: Doubles) -> tuple[float, float]:
     """Huber's scale, approached from below so that an incident cannot hold it up."""
     # Where empty rows are not listed, E[x (x - mean)] is the variance, and x stands for the mean.
     # That weighs large counts so heavily that the wildest must go altogether.
-    is_kept = (means >= 1) | (counts <= _WILD * np.quantile(counts, 0.98, method="lower"))
+    is_kept = (means >= 1) | (counts <= _WILD * np.quantile(counts, 0.9, method="lower"))
     counts, means = counts[is_kept], means[is_kept]
     is_full, mean = means >= 1, float(means @ means / max(means.sum(), 1e-300))
 

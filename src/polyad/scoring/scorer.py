@@ -196,15 +196,14 @@ class Scorer(NamedTuple):
         keys, parts, whole = self._expectation(new, layout, None if self.baseline else free)
         places = [1 + layout.others.index(axis) for axis in by if axis != free]
         numbers = whole.families if free in by else np.zeros(len(keys), np.int64)
-        expectation = _joined(whole.of(places), numbers, len(new.modes[free]) if free in by else 1)
+        expectation = _joined(whole.of(places), numbers)
         pieces = parts.results(projected, (numbers, places))
         part = pieces[0]
         if len(pieces) > 1:
-            part = Part(*(np.concatenate([each[at] for each in pieces]) for at in (0, 1)))
-            part = projected(part, (expectation.families, range(1, len(by) + 1 - (free in by))))
-        if free is None and any(layout.known[axis].kind == "cyclic" for axis in by):
-            pass  # Nothing says whether the data spans the weekdays that it lacks.
-        elif len(by) == 1:
+            coords, counts, *_ = zip(*pieces, strict=True)
+            common = expectation.families, range(1, len(places) + 1)
+            part = projected(Part(np.concatenate(coords), np.concatenate(counts)), common)
+        if len(by) == 1 and (self.baseline or layout.known[by[0]].kind != "cyclic"):
             absent = np.setdiff1d(np.arange(self.model.shape[by[0]]), part.cells[:, 1])
             cells = np.column_stack([0 * absent, absent]).astype(np.int32)
             part = Part(np.vstack([part.cells, cells]), np.append(part.counts, 0.0 * absent))
@@ -261,6 +260,18 @@ class Scorer(NamedTuple):
                 warnings.warn(message, stacklevel=4)
         return layout
 
+    def _within(self, new: AnySparse, layout: Layout) -> Model:
+        """Without dates, nothing says that the data spans the weekdays or hours that it lacks."""
+        cyclic = [axis for axis in layout.others if layout.known[axis].kind == "cyclic"]
+        if self.baseline or not cyclic:
+            return self.model
+        factors = list(self.model.factors)
+        for axis in cyclic:
+            present = layout.codes[axis][new.marginal(axis) > 0]
+            if (is_present := np.isin(np.arange(len(factors[axis])), present)).any():
+                factors[axis] = factors[axis] * is_present[:, None]
+        return Model(self.model.weights, factors, self.model.modes).normalised()
+
     def _coverage(self, new: AnySparse, axis: int) -> Doubles:
         """The span is that of the first mode of dates."""
         is_first = not any(mode.is_timeline for mode in new.modes[:axis])
@@ -271,7 +282,7 @@ class Scorer(NamedTuple):
         self, new: AnySparse, layout: Layout, axis: int | None
     ) -> tuple[Keys, Parts, Expectation]:
         """Also returns the strata, and the parts, which hold whole slices of `axis`."""
-        model, calibration, free = self.model, self.calibration, layout.free
+        model, calibration, free = self._within(new, layout), self.calibration, layout.free
         keys, parts = layout.strata(Parts.of(new, axis), self.event)
         novelty = [each.events for each in calibration.newcomers]
         factors = factors_of(model, layout, keys, parts, self.baseline, novelty)
@@ -287,17 +298,18 @@ class Scorer(NamedTuple):
             is_part = (covered < WHOLE) & (levels < _SHORT)
             slack[0] = np.where(is_part, covered**_UNEVENNESS, np.minimum(1 / levels, 1))
             slack[1] = np.where(is_part, 1 / levels, 1)
+        weights, fitted = self.model
         doubts = [
-            1 / np.append(np.maximum(model.factors[each] @ model.weights, 1), _NEWCOMER_EVENTS)
+            1 / np.append(np.maximum(fitted[each] @ weights, 1), _NEWCOMER_EVENTS)
             for each in layout.others
         ]
         facts = factors, doubts, slack, families, calibration
         return keys, parts, Expectation(layout, layout.others, *facts)
 
 
-def _joined(expectation: Expectation, numbers: Keys, count: int) -> Expectation:
+def _joined(expectation: Expectation, numbers: Keys) -> Expectation:
     """Strata with the same number become one, and a family of their own."""
-    loadings, *others = expectation.factors
+    (loadings, *others), count = expectation.factors, int(numbers.max()) + 1
     sums, volumes = np.zeros((count, loadings.shape[1])), loadings.sum(axis=1)
     np.add.at(sums, numbers, loadings)
     slack = np.array([np.bincount(numbers, volumes * each, count) for each in expectation.slack])

@@ -71,6 +71,10 @@ class Parts(NamedTuple):
         items = self.then(task, common).items
         return items if self.shards is None else list(gathered(self.shards.client, items))
 
+    def sums(self, task: Callable[..., Any], common: Any) -> list[Any]:
+        """Of each array that a task lists."""
+        return [sum(each) for each in zip(*self.results(task, common), strict=True)]
+
 
 def _part(shard: Any, first: int = 0, last: int = 0, *, common: int | None) -> Part:
     return Part(shard.coords, shard.values, common, range(first, last))
@@ -202,7 +206,7 @@ def factors_of(
     if layout.free is None:
         loadings = np.tile(model.weights, (len(keys), 1))
     elif baseline is None:
-        loadings = sum(parts.results(_folded, (model, layout, len(keys))))
+        [loadings] = parts.sums(_folded, (model, layout, len(keys)))
     else:
         times = baseline.times_of(layout.modes[layout.free])
         loadings = baseline.loadings(times[codes[layout.free]], from_past)
@@ -221,7 +225,7 @@ def _folded(part: Part, common: tuple[Model, Layout, int]) -> Any:
     known = SparseTensor(part.cells[is_known], part.counts[is_known], (strata, *layout.sizes))
     factors = [np.ones((strata, model.rank)), *(model.factors[axis] for axis in layout.others)]
     folded = folded_in_without_bursts(Model(model.weights, factors), known, 0)
-    return folded.factors[0] * folded.weights
+    return [folded.factors[0] * folded.weights]
 
 
 def with_empty_cells(part: Part, factors: Sequence[Doubles], layout: Layout) -> Part:
@@ -270,12 +274,9 @@ class Buckets(NamedTuple):
             numbers.append(np.append(np.argsort(order) % _BUCKETS, min(len(order), _BUCKETS)))
         return cls(numbers, strata)
 
-    def counts(self, parts: Parts) -> list[Doubles]:
-        """For each mode, the events by stratum and bucket."""
-        return [sum(each) for each in zip(*parts.results(_bucketed, self), strict=True)]
-
 
 def _bucketed(part: Part, common: Buckets) -> list[Any]:
+    """For each mode, the events by stratum and bucket."""
     strata = part.cells[:, 0].astype(np.intp)
     sums: list[Any] = []
     for numbers, codes in zip(common.numbers, part.cells.T[1:], strict=True):
@@ -293,7 +294,7 @@ def levels_of(
     is_forecast: bool,
 ) -> Doubles:
     """An incident is local in some mode, and that mode's level is furthest from the plain one."""
-    (loadings, *others), sums = factors, buckets.counts(parts)
+    (loadings, *others), sums = factors, parts.sums(_bucketed, buckets)
     volumes = np.maximum(loadings.sum(axis=1), 1e-200)
     totals, found = np.maximum(sums[0].sum(axis=1), 1e-50), []
     for factor, numbers, counts, law in zip(others, buckets.numbers, sums, laws, strict=True):
