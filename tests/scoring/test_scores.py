@@ -272,6 +272,51 @@ def test_totals_by_several_modes_are_a_group_by(daily, by):
     assert scores.set_index(by)["observed"].to_dict() == totals.to_dict()
 
 
+@pytest.mark.filterwarnings("ignore::polyad.EmptyComponentWarning", "ignore:.* bin.s. after")
+@pytest.mark.parametrize(
+    "modes",
+    [
+        ["user", "t:day"],
+        ["user", "item", "t:hour"],
+        ["user", "item", "t:month"],
+        ["user", "item", "t:year"],
+        ["t:day", "user", "t:hour_of_day"],
+        ["t:week", "t:day_of_week"],
+        ["t:day_of_week", "t:hour_of_day"],
+        ["user", "t:hour_of_day", "t:day_of_week"],
+    ],
+    ids=" ".join,
+)
+def test_every_kind_of_time_is_scored_before_within_and_after_the_fit(modes):
+    old = visits("2024-01-01", 35)
+    fit = polyad.fit(polyad.read(old, modes, "n"), 3, seed=0, starts=1)
+    for first in "2023-12-18", "2024-01-08", "2024-02-05":
+        new = visits(first, 14, 1)
+        for by in None, *modes, modes[:2]:
+            scores = fit.score(new, by)
+            assert scores["observed"].sum() == len(new)
+            assert scores["p_value"].between(1e-300, 1).all()
+            assert scores["flagged"].mean() <= 0.08
+
+
+@pytest.mark.parametrize("label", [int, lambda day: f"visit {day}"], ids=["numbered", "named"])
+@pytest.mark.parametrize("size", [1, 0.01])
+def test_dates_without_a_calendar_and_fractions_of_events(label, size):
+    random = np.random.default_rng(0)
+    counts = random.poisson(np.outer(*random.uniform(2, 6, (2, 8)))[..., None] * np.ones(34))
+    counts[1, 2, 31], counts[..., 33] = 200, counts[..., 33] // 3
+    old, new = (
+        polyad.SparseTensor.from_dense(
+            size * counts[..., days], ["a", "b", polyad.Mode("t", map(label, days), kind="dates")]
+        )
+        for days in (range(30), range(30, 34))
+    )
+    fit = polyad.fit(old, 1, seed=0)
+    assert fit.score(new).iloc[0, :4].tolist() == [1, 2, label(31), pytest.approx(200 * size)]
+    days = fit.score(new, "t")
+    assert days.iloc[0][["t", "direction", "flagged"]].tolist() == [label(33), "fewer", True]
+
+
 def test_false_discovery_rates_are_scipys_within_each_day(daily):
     new = visits("2024-02-26", 3)
     new.loc[new.sample(12, random_state=0).index, "n"] = 40

@@ -13,7 +13,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from polyad.scoring.alerts import table_of
-from polyad.scoring.strata import label_column, model_of
+from polyad.scoring.strata import label_column, looked_up, model_of
 from polyad.tensor import Model, SparseTensor
 from polyad.tensor.arrays import Cells, Doubles
 from polyad.tensor.sparse import sort_keys
@@ -38,7 +38,7 @@ class Heterogeneity(NamedTuple):
         counts = tensor.values[::step]
         drawn = _drawn(model, random)
         keys = sort_keys(np.vstack([drawn, tensor.coords]), model.shape)
-        missed = model.values_at(drawn[~np.isin(keys[:_SAMPLE], keys[_SAMPLE:])])
+        missed = model.values_at(drawn[looked_up(keys[_SAMPLE:], keys[:_SAMPLE]) < 0])
         weights = model.weights.sum() / _SAMPLE / np.maximum(missed, 1e-100)
         distinct, repeats = np.unique(counts, return_counts=True)
         likelihoods = {}

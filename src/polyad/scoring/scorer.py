@@ -320,11 +320,11 @@ def _joined(expectation: Expectation, numbers: Keys) -> Expectation:
 def _rates(tests: Tests, families: Keys, sizes: Any, share: float) -> Doubles:
     """Of the rows' own p-values. `sizes` are each stratum's rows, some of which may be left out."""
     rates, rows = np.ones(len(tests.log_p)), np.flatnonzero(tests.log_p < math.log(share))
-    own, chances = (
-        families[tests.cells[rows, 0]],
-        np.exp(np.maximum(tests.log_p[rows], LEAST_LOG_P)),
-    )
-    totals = np.asarray(np.bincount(families, sizes), np.float64)
+    own, totals = families[tests.cells[rows, 0]], np.asarray(np.bincount(families, sizes), float)
+    chances = np.exp(np.maximum(tests.log_p[rows], LEAST_LOG_P))
+    for _ in range(2):  # Rows that would have a rate of 1 even as the last need not be sorted.
+        is_kept = chances * totals[own] < share * np.bincount(own)[own]
+        rows, own, chances = rows[is_kept], own[is_kept], chances[is_kept]
     rates[rows] = false_discovery_rates(chances, own, totals[own], share)
     return rates
 

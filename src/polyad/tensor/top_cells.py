@@ -45,5 +45,6 @@ def empty_cells_above(
         return cells
     keys = sort_keys(np.concatenate([cells, occupied]), model.shape)
     wanted, taken = keys[: len(cells)], keys[len(cells) :]
-    taken.sort(kind="stable")  # Quick on what is in order already.
+    if (taken[1:] < taken[:-1]).any():
+        taken.sort()
     return cells.compress(taken.take(np.searchsorted(taken, wanted), mode="clip") != wanted, axis=0)
