@@ -354,5 +354,5 @@ def test_a_law_finds_the_dispersion_of_drawn_counts_in_spite_of_incidents(clump,
     law = Law.of(*(each[(old > 0) | (means >= 1)] for each in (old, means)))
     probes = np.array([0.3, 5, 100])
     np.testing.assert_allclose(law.at(probes), clump + spread * probes, rtol=0.2)
-    chances = np.exp(law.log_chances(new, means, law.at(means)))[(new > 0) | (means >= 1)]
+    chances = np.exp(law.log_chances(new, means, np.ones(len(means))))[(new > 0) | (means >= 1)]
     assert 0.002 < np.mean(chances < 0.01) < 0.015

@@ -22,14 +22,6 @@ _UNSOFTENED = 1e12
 _LARGEST = 1e100
 
 
-def surprises(counts: Doubles, means: Doubles, dispersions: Doubles, visits: Doubles) -> Doubles:
-    from polyad.kernels.stream.tails import all_surprises
-
-    results = np.empty(len(counts))
-    all_surprises(counts, np.maximum(means, 1e-200), dispersions, visits, results)
-    return results
-
-
 def clipped(counts: Doubles, means: Doubles, dispersions: Doubles) -> Doubles:
     from polyad.kernels.stream.backtest import all_clipped
 
@@ -49,32 +41,45 @@ class Law(NamedTuple):
     @classmethod
     def of(cls, counts: Doubles, means: Doubles) -> Self:
         """From ordinary rows: all that have events, and the empty ones that expect one or more."""
+        from polyad.kernels.stream.tails import all_surprises
+
         if not len(counts):
             return cls([1.0], [1 + _VAGUENESS], [0.0, 0.0], [1.0, 1.0])
         classes = np.frexp(np.maximum(means, 1 / 16))[1] // 2
         joined = _joined(np.bincount(classes - classes.min()))[classes - classes.min()]
         knots = [_knot(counts[joined == at], means[joined == at]) for at in np.unique(joined)]
         law = cls([each[0] for each in knots], [each[1] for each in knots], [], [])
-        raw = surprises(counts, means, law.at(means), np.full(len(counts), _UNSOFTENED))
+        raw, visits = np.empty(len(counts)), np.full(len(counts), _UNSOFTENED)
+        all_surprises(counts, np.maximum(means, 1e-200), law.at(means), visits, raw)
         raw[(counts == 0) & (raw > _OUTAGE)] = 0
         fewer, more = (_tail(raw * side) for side in (counts < means, counts > means))
         return law._replace(visits=[fewer[0], more[0]], stretches=[fewer[1], more[1]])
 
-    def at(self, means: Doubles) -> Doubles:
+    @property
+    def _curve(self) -> tuple[list[float], list[float]]:
         """Past the last knot, what the clumps do not explain is taken as a share of the mean."""
         last, top = self.means[-1], self.dispersions[-1]
         far = top + (top - min(self.dispersions)) / max(last, 1.0) * _LARGEST
-        knots, values = [*self.means, last + _LARGEST], [*self.dispersions, far]
-        return np.asarray(np.interp(means, knots, values))
+        return [*self.means, last + _LARGEST], [*self.dispersions, far]
 
-    def log_chances(self, counts: Doubles, means: Doubles, dispersions: Doubles) -> Doubles:
-        """Of a count so far off on either side, given that its row is listed."""
-        sides = (counts > means).view(np.uint8)
-        logs = surprises(counts, means, dispersions, np.take(self.visits, sides))
-        logs /= np.take(np.negative(self.stretches), sides)
-        # A listed row that expects less than one event cannot fall short.
-        logs += math.log(2) * (means >= 1)
-        return logs
+    def at(self, means: Doubles) -> Doubles:
+        return np.asarray(np.interp(means, *self._curve))
+
+    def tails(self, *others: "Law") -> Any:
+        """For kernels, with the widest dispersions of all these laws."""
+        from polyad.kernels.stream.rows import Tails
+
+        knots = np.array(sorted({knot for law in (self, *others) for knot in law._curve[0]}))
+        widest = np.max([law.at(knots) for law in (self, *others)], axis=0)
+        return Tails(knots, widest, np.array(self.visits), np.array(self.stretches))
+
+    def log_chances(self, counts: Doubles, means: Doubles, widths: Doubles) -> Doubles:
+        """Of a count so far off, given that its row is listed. `widths` multiply the variance."""
+        from polyad.kernels.stream.rows import all_log_chances
+
+        results = np.empty(len(counts))
+        all_log_chances(self.tails(), counts, means, widths, results)
+        return results
 
     @classmethod
     def from_json(cls, saved: Any) -> Self:

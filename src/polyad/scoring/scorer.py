@@ -3,13 +3,13 @@
 import math
 import warnings
 from collections.abc import Sequence
-from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from polyad.kernels.stream.rows import Rates, Results, judge_rows
 from polyad.scoring.alerts import (
     DIRECTIONS,
     LEAST_LOG_P,
@@ -19,7 +19,7 @@ from polyad.scoring.alerts import (
 )
 from polyad.scoring.baseline import LEAST_VOLUME, WHOLE, Baseline, coverage
 from polyad.scoring.calibration import Calibration
-from polyad.scoring.dispersion import Law, clipped
+from polyad.scoring.dispersion import Law
 from polyad.scoring.fold_in import check_modes
 from polyad.scoring.strata import (
     Buckets,
@@ -31,7 +31,6 @@ from polyad.scoring.strata import (
     label_column,
     levels_of,
     looked_up,
-    model_of,
     projected,
     sums_by,
     with_empty_cells,
@@ -111,7 +110,7 @@ class Expectation(NamedTuple):
     axes: list[int]
     factors: list[Doubles]  # as `factors_of` gives them
     doubts: list[Doubles]  # by mode and pooled label: 1 over its fitted events
-    slack: Doubles  # by side and stratum: any count between these multiples of its mean is ordinary
+    slack: Doubles  # as in `Rates`
     families: Keys  # by stratum
     calibration: Calibration
 
@@ -124,34 +123,24 @@ class Expectation(NamedTuple):
         )
 
     def tested(
-        self, part: Part, laws: Sequence[Law], novelty: Sequence[float]
-    ) -> tuple[Tests, Any]:
-        """Under the widest of `laws`. Also returns the dispersions.
-
-        `novelty` is, by mode, the chance that an ordinary row has an unseen label.
-        """
-        cells, counts = part.cells, part.counts
-        pooled, is_unseen = cells, np.zeros(len(counts), np.bool_)
-        if self.layout.has_unseen:
-            sizes = [len(each) - 1 for each in self.doubts]
-            pooled = np.minimum(cells, np.array([len(self.families), *sizes], np.int32))
-            chances = np.ones(len(counts))
-            for codes, size, chance in zip(pooled.T[1:], sizes, novelty, strict=True):
-                is_unseen |= (is_new := codes == size)
-                chances[is_new] = np.minimum(chances[is_new], chance)
-        expected = means = model_of(self.factors).values_at(pooled)
-        if (self.slack != 1).any():
-            low, high = (each.take(cells[:, 0]) * expected for each in self.slack)
-            means = np.clip(counts, low, high)
-        dispersions = reduce(np.maximum, (law.at(means) for law in laws))
-        doubts = sum(own.take(codes) for own, codes in zip(self.doubts, pooled.T[1:], strict=True))
-        dispersions *= 1 + means * doubts
-        log_p = laws[0].log_chances(counts, means, dispersions)
-        if is_unseen.any():
-            # The mean is that of all unseen labels together, so one of them cannot fall short.
-            tails = np.minimum(log_p, 0) * (counts > means)
-            log_p[is_unseen] = (tails + np.log(2 * chances))[is_unseen]
-        return Tests(cells, counts, expected, is_unseen, log_p, np.ones(len(counts))), dispersions
+        self, part: Part, laws: Sequence[Law], novelty: Sequence[float], rarity: float = 0.0
+    ) -> tuple[Tests, Doubles]:
+        """Under the widest of `laws`. Also returns the counts without their bursts."""
+        cells, counts = np.require(part.cells, np.int32, "CW"), np.require(part.counts, float, "CW")
+        loadings, size = self.factors[0], len(counts)
+        rates = Rates(
+            np.vstack(self.factors),
+            np.cumsum([0, *map(len, self.factors)]),
+            np.concatenate([np.zeros(len(loadings)), *self.doubts]),
+            loadings.sum(axis=1),
+            self.slack,
+            np.array(novelty),
+            rarity,
+        )
+        results = Results(np.empty(size), np.empty(size, np.bool_), np.empty(size), np.empty(size))
+        tails = laws[0].tails(*laws[1:])
+        judge_rows(rates, tails, cells, counts, np.empty(loadings.shape[1]), results)
+        return Tests(cells, counts, *results[:3], np.ones(size)), results.calm
 
 
 class Scorer(NamedTuple):
@@ -240,7 +229,7 @@ class Scorer(NamedTuple):
         observed, covered = observed[rows], self._coverage(new, axis)[rows]
         volumes, widths = baseline.volumes(times[rows])
         means = np.clip(observed, np.maximum(volumes * covered**_UNEVENNESS, LEAST_VOLUME), volumes)
-        log_p = baseline.law.log_chances(observed, means, baseline.law.at(means) * widths)
+        log_p = baseline.law.log_chances(observed, means, widths)
         expected, ones = volumes * np.where(covered < WHOLE, covered, 1), np.ones(len(rows))
         tests = Tests(rows.astype(np.int32)[:, None], observed, expected, ones < 0, log_p, ones)
         rates = _rates(tests, np.arange(len(mode)), np.ones(len(mode)), _FAMILY_SHARE)
@@ -340,20 +329,16 @@ def _tested_cells(part: Part, common: Expectation) -> tuple[Tests, Sums]:
     calibration, layout = common.calibration, common.layout
     listed = with_empty_cells(part, common.factors, layout)
     novelty = [calibration.newcomers[axis].cells for axis in common.axes]
-    tests, dispersions = common.tested(listed, [calibration.cells], novelty)
-    # Weights that average 1 keep p-values valid.
-    volumes = common.factors[0].sum(axis=1).take(tests.cells[:, 0])
-    rarity = np.sqrt(volumes / np.maximum(tests.expected, 1e-200 * volumes)) / calibration.rarity
-    weights = np.log(0.5 + 0.5 * rarity) * (~tests.is_unseen & (tests.observed > tests.expected))
-    np.subtract(tests.log_p, weights, out=tests.log_p)
-    calm = clipped(tests.observed, tests.expected, dispersions)
+    tests, calm = common.tested(listed, [calibration.cells], novelty, calibration.rarity)
     return tests, [sums_by(keys, calm) for keys in _label_keys(tests.cells, layout)]
 
 
 def _label_keys(cells: Cells, layout: Layout) -> list[Keys]:
-    strata = cells[:, 0].astype(np.int64)
-    pairs = zip(layout.sizes, cells.T[1:], strict=True)
-    return [strata * (size + 1) + np.minimum(codes, size) for size, codes in pairs]
+    found = []
+    for size, codes in zip(layout.sizes, cells.T[1:], strict=True):
+        found.append(keys := np.multiply(cells[:, 0], size + 1, dtype=np.int64))
+        keys += np.minimum(codes, size) if layout.has_unseen else codes
+    return found
 
 
 def _label_sums(tested: tuple[Tests, Sums], common: None) -> Sums:
@@ -384,8 +369,9 @@ def _with_labels(
         labels = _unusual_labels(expectation, sums) if len(sums) > 1 else []
     if any(len(keys) for keys, _ in labels):
         is_more = tests.is_unseen | (tests.observed >= _INVOLVED * tests.expected)
-        sides = np.where(is_more, 1, -1 * (_INVOLVED * tests.observed <= tests.expected))
-        inherited = tests.inherited.copy()
+        is_fewer = ~is_more & (_INVOLVED * tests.observed <= tests.expected)
+        sides = is_more.view(np.int8) - is_fewer.view(np.int8)
+        inherited = np.ones(len(sides))
         wanted = _label_keys(tests.cells, expectation.layout)
         for (keys, rates), own in zip(labels, wanted, strict=True):
             rows = np.flatnonzero((places := looked_up(keys, own)) >= 0)

@@ -169,7 +169,7 @@ def sums_by(keys: Keys, values: Doubles) -> tuple[Keys, Doubles]:
     if keys.max(initial=0) > 4 * len(keys) + 1000:
         distinct, places = np.unique(keys, return_inverse=True)
         return distinct, np.asarray(np.bincount(places, values), np.float64)
-    distinct = np.flatnonzero(np.bincount(keys))
+    distinct = np.flatnonzero(np.bincount(keys) > 0)
     return distinct, np.asarray(np.bincount(keys, values)[distinct], np.float64)
 
 
