@@ -126,7 +126,10 @@ class Expectation(NamedTuple):
         self, part: Part, laws: Sequence[Law], novelty: Sequence[float], rarity: float = 0.0
     ) -> tuple[Tests, Doubles]:
         """Under the widest of `laws`. Also returns the counts without their bursts."""
-        cells, counts = np.require(part.cells, np.int32, "CW"), np.require(part.counts, float, "CW")
+        cells, counts = (
+            np.require(part.cells, np.int32, ["C", "W"]),
+            np.require(part.counts, float, ["C", "W"]),
+        )
         loadings, size = self.factors[0], len(counts)
         rates = Rates(
             np.vstack(self.factors),
