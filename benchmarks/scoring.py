@@ -53,7 +53,7 @@ STREAMS = {
 _ORDINARY = [name for name in STREAMS if name != "DARPA"]
 
 
-def _cells(name):
+def cells_of(name):
     stream = STREAMS[name]
     file = Path(os.environ["POLYAD_REFERENCE"], stream.file)
     table = pd.read_parquet(file) if file.suffix == ".parquet" else pd.read_csv(file)
@@ -90,7 +90,7 @@ def _case(name, seed):
     """A fit, its modes but for the dates, and the cells of the fitted and the later period."""
     if name in STREAMS:
         _, _, modes, unit, _, start, _ = STREAMS[name]
-        cells, rank = _cells(name), 10 if name == "DARPA" else 20
+        cells, rank = cells_of(name), 10 if name == "DARPA" else 20
     else:
         cells = _drawn(1, 0, seed) if name == "drawn, steady" else _drawn(4, 0.02, seed)
         modes, unit, start, rank = ["user", "item"], "day", "2024-03-31", 4

@@ -16,6 +16,7 @@ from scipy import stats
 import polyad
 from benchmarks import general_peers
 from benchmarks.measuring import Table, seconds
+from benchmarks.scoring import STREAMS, cells_of
 from polyad.scoring.fold_in import aligned, folded_in
 from polyad.tensor.model import smoothed
 
@@ -60,10 +61,6 @@ def _streams(options):
         return
     folder = Path(os.environ["POLYAD_REFERENCE"])
 
-    def csv(name, column=None):
-        table = pd.read_csv(folder / f"data/{name}.csv.gz")
-        return table.assign(time=pd.to_datetime(table[column])) if column else table
-
     def tensor(name, first, unit):
         found = polyad.read(folder / f"data/{name}.tns.gz")
         times = pd.Timestamp(first) + pd.to_timedelta(found.coords[:, -1], UNITS[unit])
@@ -71,67 +68,20 @@ def _streams(options):
             {"a": found.coords[:, 0], "b": found.coords[:, 1], "time": times, "n": found.values}
         )
 
-    def flights():
-        table = csv("flights_nyc2013").dropna()
-        return table.assign(time=pd.to_datetime(table[["year", "month", "day"]]))
-
-    def hospital():
-        table = csv("hospital_contacts")
-        return table.assign(
-            time=pd.Timestamp("2010-12-06 13:00") + pd.to_timedelta(table["seconds"], "s")
-        )
-
-    recipes = {
-        "enron": (
-            lambda: csv("enron", "time").query("'1999-01-04' <= time <= '2002-03-03'"),
-            "sender recipient",
-            "week",
-            "2001-10-01",
-            20,
-        ),
-        "icews14": (
-            lambda: csv("icews14", "date"),
-            "source action target",
-            "day",
-            "2014-12-01",
-            50,
-        ),
-        "flights": (flights, "origin dest carrier", "day", "2013-10-01", 20),
-        "bikes": (
-            lambda: pd.read_parquet(folder / "streams/bikes2014.parquet"),
-            "start end",
-            "day",
-            "2014-10-01",
-            20,
-        ),
-        "retail": (
-            lambda: pd.read_parquet(folder / "streams/online_retail.parquet").query(
-                "time < '2011-12-05'"
-            ),
-            "customer product",
-            "week",
-            "2011-10-03",
-            20,
-        ),
-        "hospital": (hospital, "person_a person_b", "hour", "2010-12-09", 10),
-        "taxis": (
-            lambda: tensor("nyc_taxi", "2018-05-01", "hour").query("time < '2018-05-26'"),
-            "a b",
-            "hour",
-            "2018-05-22",
-            10,
-        ),
-        "US flights": (
-            lambda: tensor("flights_us2001", "2001-01-01", "day"),
-            "a b",
-            "day",
-            "2001-05-01",
-            10,
-        ),
-    }
-    for name, (table, modes, *rest) in recipes.items():
-        if options.only in name:
-            yield _stream(name, table(), modes.split(), *rest)
+    for name, stream in STREAMS.items():
+        if name != "DARPA" and options.only in name:
+            rank = 50 if name == "icews14" else 20
+            yield _stream(name, cells_of(name), stream.modes, stream.unit, stream.start, rank)
+    if options.only in "hospital":
+        table = pd.read_csv(folder / "data/hospital_contacts.csv.gz")
+        table["time"] = pd.Timestamp("2010-12-06 13:00") + pd.to_timedelta(table["seconds"], "s")
+        yield _stream("hospital", table, ["person_a", "person_b"], "hour", "2010-12-09", 10)
+    if options.only in "taxis":
+        table = tensor("nyc_taxi", "2018-05-01", "hour").query("time < '2018-05-26'")
+        yield _stream("taxis", table, ["a", "b"], "hour", "2018-05-22", 10)
+    if options.only in "US flights":
+        table = tensor("flights_us2001", "2001-01-01", "day")
+        yield _stream("US flights", table, ["a", "b"], "day", "2001-05-01", 10)
 
 
 def _group_by_losses(stream):

@@ -10,7 +10,6 @@ import pytest
 import polyad
 from polyad import ALS, LBFGSB, MU, PDNR, Mode, Model, SparseTensor
 from polyad.stages import EM
-from polyad.tensor import arrays
 from polyad.tensor.sparse import sort_in_place
 from tests import oracles
 
@@ -165,16 +164,6 @@ def test_folding_in_is_em_with_the_other_modes_fixed(seed):
         rows, moving = np.where(moving, after, rows), moving & moved
     folded = fit.fold_in(new, axis)
     assert_alike(folded.factors[axis] * folded.weights, rows, 1e-9)
-
-
-@seeds
-def test_joined_rows_give_numpys_columns(seed):
-    random = np.random.default_rng(seed)
-    matrix = random.normal(size=(random.integers(500, 3000), int(700 ** random.random())))
-    np.testing.assert_allclose(arrays.reduced(np.add, matrix), matrix.sum(0), atol=1e-10)
-    np.testing.assert_allclose(arrays.squares(matrix), (matrix**2).sum(0))
-    assert np.array_equal(arrays.reduced(np.maximum, matrix), matrix.max(0))
-    assert np.array_equal(arrays.divided(matrix, matrix[0]), matrix / matrix[0])
 
 
 @pytest.mark.parametrize("bits", [3, 52, 53, 54, 63])

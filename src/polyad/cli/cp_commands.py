@@ -230,7 +230,7 @@ def score(
     files: list[Path],
     /,
     *,
-    by: Names = None,
+    by: list[str] | None = None,
     fdr: float = 0.05,
     output: Annotated[Path | None, Parameter(alias="-o")] = None,
     top: int = 10,
@@ -247,7 +247,7 @@ def score(
     files
         Tables with the same columns as the fitted one, or a tensor file.
     by
-        Score the totals by these modes, such as days, instead of cells.
+        Score the totals by this mode, such as days, instead of cells. Repeat it for several.
     fdr
         The share of false discoveries to allow among the flagged.
     output

@@ -76,7 +76,7 @@ class Monitor:
         partners = _partners([mode for at, mode in enumerate(modes) if at != axis], batch)
         nothing = Cells(np.zeros((0, len(partners)), np.uint64), np.zeros(0))
         self._state = state.State(
-            origin=state.emptied(fit),
+            origin=state.emptied(fit, axis),
             axis=axis,
             timeline=timeline,
             fdr=checks.real_number("fdr", fdr, "(0, 1)"),

@@ -57,14 +57,17 @@ class State:
                 self.labels[mode] = self.used_labels(mode)
 
 
-def emptied(fit: Fit) -> Fit:
+def emptied(fit: Fit, axis: int) -> Fit:
     """A fit's settings, with one label left in each mode and none of its factors."""
     modes = [mode.relabelled(mode.labels[:1]) for mode in fit.model.modes]
     model = Model(np.ones(fit.model.rank), [np.ones((1, fit.model.rank))] * len(modes), modes)
     run = replace(fit.runs[0], model=model, history=())
     summary = replace(fit._summary, fixed=(), missing=0, unseen=0, empty=(), diverging=())
     bare = replace(fit, runs=(run,), selection=None, _summary=summary, _problem=None)
-    return replace(bare, _calibrations={})
+    if fit._problem is None and axis not in fit._calibrations:
+        return replace(bare, _calibrations={})
+    # `Monitor.fit` scores with it.
+    return replace(bare, _calibrations={axis: fit._calibration(axis)._replace(filled=(1.0, 1.0))})
 
 
 def lock(path: PathLike) -> AbstractContextManager[Any]:
