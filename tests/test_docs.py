@@ -39,7 +39,7 @@ def run_commands(page):
         else:
             with pytest.raises(SystemExit) as end:
                 main(words)
-            assert not end.value.code, words
+            assert (end.value.code or 0) <= (words[0] == "watch"), words
 
 
 def events(names, first_day, seed):

@@ -118,6 +118,6 @@ def test_the_commands_from_a_table_to_scores(run, fit):
     assert printed.splitlines()[2].startswith("| =1+1 | 2 | 2024-01-27 | 5")
     assert "1 have a label that the model has not seen" in printed
     assert pd.read_csv("s.csv")["observed"].sum() == new["n"].sum() + 501
-    assert run("score m.npz new.csv --by m2 m0")[1].startswith("| m2:day | m0 | observed |")
+    assert run("score m.npz new.csv --by m2 --by m0")[1].startswith("| m2:day | m0 | observed |")
     assert "overwrite the input" in run("score m.npz new*.csv -o new.csv")[2]
     assert "different files" in run(f"fit {data} -r 2 -o a --report a")[2]

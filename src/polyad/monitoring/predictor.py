@@ -117,6 +117,7 @@ class Predictor:
             components=np.zeros((mixture.FIRST_SEASON + period, rank)),
             column_sums=np.zeros((order, rank)),
             newcomers=np.zeros(order + 1),
+            background=np.array([0.3]),
             labels=np.zeros(order),
         )
         calibration = Calibration(

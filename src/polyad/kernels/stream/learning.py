@@ -64,6 +64,7 @@ _OWN_SAY = 0.1
 _REACH_STEP, _LEAST_REACH, _MOST_REACH = 0.3, 1.5, 100.0
 # Each label is taken to have had so many events, shared as the bin is, to join any component.
 _LABEL_PRIOR = 1.0
+_LEAST_BACKGROUND = 0.1
 _USE, _DEBUT = 2, 3
 
 
@@ -130,6 +131,7 @@ def learn_cells(
     now.learned[: now.sizes[0]], now.gains[:], events[:], log_shares = 0.0, 0.0, 0.0, 0.0
     decay = design.decay[1]
     _weigh_flags(design, memory, now, time)
+    debuts = explained = 0.0
     for mode in range(order + 1):
         mixture.newcomers[mode] *= _KEPT_NEWCOMERS
     for r in range(rank):
@@ -158,6 +160,7 @@ def learn_cells(
         log_shares += count * math.log(low)
         use = count * belief / now.chances[cell]
         independent, debut = use, presence * (not is_known(memory, now.entries[members[last]]))
+        debuts, explained = debuts + debut, explained + debut * now.parts[rank] / low
         for subset in range(1, last + 1):
             now.learned[members[subset], EVENTS] += count
             now.learned[members[subset], CELLS] += presence
@@ -172,6 +175,9 @@ def learn_cells(
             _fill_rates(memory, mixture, now, members[1 : 1 + order])
         rates = guide[cell] if len(guide) else now.parts[:rank]
         _share_event(memory, mixture, now, members[1 : 1 + order], rates, count, events)
+    # P matters most for new cells, so they say how much of it is background.
+    background = (explained + _HALF_STEP * mixture.background[0]) / (debuts + _HALF_STEP)
+    mixture.background[0] = min(max(background, _LEAST_BACKGROUND), 1 - _LEAST_BACKGROUND)
     season = FIRST_SEASON + time % (len(mixture.components) - FIRST_SEASON)
     for row, kept in (RECENT, _KEPT_RECENT), (USUAL, _KEPT_USUAL), (season, _KEPT_SEASON):
         for r in range(rank):

@@ -32,8 +32,6 @@ FACTOR_DECAY = FIRST_PHASE + 1
 FEATURES = 2 * (TRACES + 1)
 #: The rows of `Mixture.components`, before one for each phase.
 RECENT, USUAL, FIRST_SEASON = 0, 1, 2
-# The share of P that is the product of the marginals, so that no known labels exclude each other.
-_BACKGROUND = 0.4
 # A label's marginal mixes its traces of cells so, and makes up this much of each of its factors.
 _USUAL, _SHRINKAGE = (0.5, 0.05, 0.15, 0.3), 0.1
 _MOST_NEW = 0.7
@@ -70,6 +68,7 @@ class Mixture(NamedTuple):
     components: Doubles  # decayed events
     column_sums: Doubles  # of the loadings, by mode
     newcomers: Doubles  # decayed events: with a new label in each mode; then all
+    background: Doubles  # one number: the share of P that is the product of the marginals
     labels: Doubles  # by mode: how many are known
 
 
@@ -135,8 +134,8 @@ def prepare(
             shares[r] += say * mixture.components[row, r] / total
     total = shares.sum() + 1e-9
     for r in range(rank):
-        shares[r] = (1 - _BACKGROUND) * (shares[r] + 1e-9 / rank) / total
-    shares[rank] = _BACKGROUND
+        shares[r] = (1 - mixture.background[0]) * (shares[r] + 1e-9 / rank) / total
+    shares[rank] = mixture.background[0]
     for mode in range(order):
         rate = (mixture.newcomers[mode] + 0.1) / (mixture.newcomers[order] + 0.2)
         # Only the terms that leave the mode to P can bring newcomers, so they must bring them all.
