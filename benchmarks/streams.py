@@ -230,7 +230,7 @@ def midas(options):
     old, new, times = cells.query("time < '1998-06-15'"), cells.query("time >= '1998-06-15'"), []
     with warnings.catch_warnings(action="ignore"):
         fit = polyad.fit(polyad.read(old, ["src", "dst", "time:hour"], "n"), 10, seed=0)
-        for _ in range(3):
+        for _ in range(5):
             monitor, began = polyad.Monitor(fit), time.perf_counter()
             alerts = monitor.update(new)
             times.append(time.perf_counter() - began)

@@ -148,15 +148,13 @@ class Predictor:
         """Test the next bin. Either `learn` or `forget` must follow."""
         now, time = self._room_for(len(cells.counts)), self.time
         design, memory = self.design, self.memory
-        judging.gather(design, memory, now, *cells, time)
-        mixture.prepare(design, self.mixture, time, now.scales, now.shares, now.novelty)
         volumes = self.volume(time), self.volume(time, judging.CELLS)
-        judging.expect(design, memory, self.mixture, now, time, *volumes)
-        judging.judge(design, memory, self.calibration, now, fdr)
+        judging.judge(
+            design, memory, self.mixture, self.calibration, now, *cells, time, *volumes, fdr
+        )
         if self.bins < _FIRST_BINS.get(design.phases, 3):
             now.causes[:], now.facts[:, judging.LOG_P] = -1, 0
         if rows:
-            judging.score(design, memory, now)
             judging.report(design, memory, now, time, rows.with_room(int(now.sizes[0])))
         return now
 
@@ -171,22 +169,15 @@ class Predictor:
         One that may not be whole cannot lower the volume, and one that is not real says nothing of
         how far real counts stray.
         """
-        design, memory, time = self.design, self.memory, self.time
-        record = np.empty(1 + self.rank)
+        memory, time, record = self.memory, self.time, np.empty(1 + self.rank)
         guide = np.zeros((0, 0)) if guide is None else guide
-        record[0] = learning.learn_cells(design, memory, self.mixture, now, guide, time, record[1:])
-        if self.bins:
-            learning.learn_weights(
-                design, memory, self.mixture, now, self.mixture.weights.reshape(-1)
-            )
-        if self.bins and is_real:
-            tallies = np.empty((len(self.calibration.stretches), 3))
-            learning.learn_dispersions(design, memory, self.calibration, now, tallies)
-        volumes = learning.learn_traces(design, memory, self.mixture, now, time)
+        given = self.design, memory, self.mixture, self.calibration, now, guide
+        volumes = learning.learn(
+            *given, self.mixture.weights.reshape(-1), time, self.bins > 0, is_real, record
+        )
         if is_whole or now.facts[0, judging.SURPRISE] > -2:
             for measure, volume in enumerate(volumes):
                 seasons.learn_volume(self.volumes, measure, time, volume)
-        judging.release(memory, now, False)
         self.time, self.bins = time + 1, self.bins + 1
         self.record.append(record)
         del self.record[:-_RECORDED_BINS]
@@ -343,6 +334,7 @@ class Predictor:
                 lifts=np.empty(places),
                 chances=np.empty(cells),
                 facts=np.empty((places, judging.FACTS)),
+                spreads=np.empty(places),
                 causes=np.empty(places, np.int32),
                 levels=np.ones(2),
                 scales=scales,
@@ -351,6 +343,7 @@ class Predictor:
                 parts=np.empty(width),
                 learned=np.empty((places, 4)),
                 beliefs=np.empty(places),
+                tallies=np.empty((len(self.calibration.stretches), 3)),
                 gains=np.empty(subsets * FEATURES),
             )
         return self._scratch
@@ -405,13 +398,14 @@ class Predictor:
 class Verdicts:
     """Collects the tests of many bins."""
 
-    def __init__(self, order: int, room: int = 0) -> None:
+    def __init__(self, order: int, room: int) -> None:
+        room += 2  # One row would be in both orders.
         self._rows = Rows(
             size=np.zeros(1, np.int64),
             times=np.empty(room, np.int64),
             families=np.empty(room, np.int32),
             hashes=np.empty((room, order), np.uint64),
-            facts=np.empty((room, judging.FACTS)),
+            facts=np.empty((room, judging.FACTS), order="F"),  # Tables take them by column.
             levels=np.empty((room, 2)),
             causes=np.empty(room, np.int64),
         )
@@ -429,7 +423,7 @@ class Verdicts:
 
 
 def _grown(array: NDArray[Any], length: int) -> Any:
-    longer = np.zeros((length, *array.shape[1:]), array.dtype)
+    longer = np.zeros((length, *array.shape[1:]), array.dtype, "F" if np.isfortran(array) else "C")
     longer[: len(array)] = array
     return longer
 

@@ -72,9 +72,9 @@ def places_of(texts: Sequence[str], distinct: Sequence[str]) -> NDArray[np.intp]
 def _warn_of_near_twins(name: str, labels: Sequence[str]) -> None:
     """Ids may differ by case alone, so such labels are not merged; but often they are typos."""
     seen: dict[str, str] = {}
-    for label in labels:
-        twin = seen.setdefault(unicodedata.normalize("NFKC", label).casefold().rstrip("."), label)
-        if twin != label:
+    keys = [unicodedata.normalize("NFKC", label).casefold().rstrip(".") for label in labels]
+    for key, label in zip(keys, labels, strict=True) if len(set(keys)) < len(keys) else ():
+        if (twin := seen.setdefault(key, label)) != label:
             warnings.warn(f"{name}: {twin!r} and {label!r} are kept as two labels", stacklevel=2)
             return
 

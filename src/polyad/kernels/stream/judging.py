@@ -27,6 +27,7 @@ from polyad.kernels.stream.mixture import (
     key_of,
     low_rank,
     place_of,
+    prepare,
 )
 from polyad.kernels.stream.tails import PRIOR_VISITS, class_of, clipped, softened, surprises
 from polyad.tensor.arrays import Doubles
@@ -73,6 +74,7 @@ class Bin(NamedTuple):
     lifts: Doubles  # its memory's term of the mixture, over that
     chances: Doubles  # by cell: its share of the bin
     facts: Doubles
+    spreads: Doubles  # by label's place: a term of the score
     causes: Indices  # of a flagged place: itself, or the group that it was flagged with; else -1
     levels: Doubles  # by measure
     scales: Doubles
@@ -81,6 +83,7 @@ class Bin(NamedTuple):
     parts: Doubles
     learned: Doubles  # for `learning`, by place: its events, its cells, and its use in the mixture
     beliefs: Doubles  # likewise, by place
+    tallies: Doubles
     gains: Doubles
 
 
@@ -108,8 +111,8 @@ def _placed(
     return int(memory.places[entry])
 
 
-@kernel
-def gather(
+@inlined
+def _gather(
     design: Design, memory: Memory, now: Bin, hashes: Hashes, counts: Doubles, time: int
 ) -> None:
     """List the entries of the bin's cells, and the watched ones, which may have no events."""
@@ -148,8 +151,8 @@ def release(memory: Memory, now: Bin, forget: bool) -> None:
         memory.slots[place_of(memory.slots, memory.keys, memory.keys[memory.sizes[0]])] = -1
 
 
-@kernel
-def expect(
+@inlined
+def _expect(
     design: Design,
     memory: Memory,
     mixture: Mixture,
@@ -298,7 +301,28 @@ def _family(design: Design, subset: int) -> int:
 
 
 @kernel
-def judge(design: Design, memory: Memory, calibration: Calibration, now: Bin, fdr: float) -> None:
+def judge(
+    design: Design,
+    memory: Memory,
+    mixture: Mixture,
+    calibration: Calibration,
+    now: Bin,
+    hashes: Hashes,
+    counts: Doubles,
+    time: int,
+    events: float,
+    cells: float,
+    fdr: float,
+) -> None:
+    """Fill in `now` from a bin's cells, given how many `events` and `cells` it should have."""
+    _gather(design, memory, now, hashes, counts, time)
+    prepare(design, mixture, time, now.scales, now.shares, now.novelty)
+    _expect(design, memory, mixture, now, time, events, cells)
+    _test(design, memory, calibration, now, fdr)
+
+
+@inlined
+def _test(design: Design, memory: Memory, calibration: Calibration, now: Bin, fdr: float) -> None:
     """Test every place, and flag by Benjamini and Hochberg's rule within each family."""
     order, facts, size = len(design.partners), now.facts, now.sizes[0]
     clump = max(1.0, facts[0, EXPECTED] / facts[0, EXPECTED + CELLS])
@@ -412,18 +436,18 @@ def _score(memory: Memory, now: Bin, place: int, labels: Indices) -> float:
     count, share = own[OBSERVED], now.features[place, SLOWEST_EVENTS] if place else 1.0
     usual, spread, history = share * whole[EXPECTED] + 0.1, 0.0, _FAMILIAR * 1e3
     for label in labels:
-        spread = max(spread, _spread(now, label) * (1 if count else -1))
+        spread = max(spread, now.spreads[label] * (1 if count else -1))
         history = min(history, memory.traces[now.entries[label], SLOWEST_CELLS])
     size = math.log1p(abs(count * math.log(max(count, 1e-300) / usual) - count + usual))
     novelty = math.log1p(_FAMILIAR / (history + 0.5))
     return spread + _NOVELTY * novelty + _SIZE * size**2 + _FLAGGED * int(now.causes[place] >= 0)
 
 
-@kernel
-def score(design: Design, memory: Memory, now: Bin) -> None:
+@inlined
+def _score_all(design: Design, memory: Memory, now: Bin) -> None:
     order, itself = len(design.partners), now.members[now.sizes[2]]
     for place in range(now.sizes[1]):
-        itself[0] = place
+        itself[0], now.spreads[place] = place, _spread(now, place) if place else 0.0
         now.facts[place, SCORE] = _score(memory, now, place, itself[: min(place, 1)])
     for cell in range(now.sizes[2]):
         place, labels = now.members[cell, len(design.masks) - 1], now.members[cell, 1 : 1 + order]
@@ -446,6 +470,7 @@ class Rows(NamedTuple):
 def report(design: Design, memory: Memory, now: Bin, time: int, rows: Rows) -> None:
     """Append the bin's tests. The bin and its labels come first, so causes keep their places."""
     first = rows.size[0]
+    _score_all(design, memory, now)
     for place in range(now.sizes[0]):
         entry, at, cause = now.entries[place], rows.size[0], now.causes[place]
         family = _family(design, memory.subsets[entry])

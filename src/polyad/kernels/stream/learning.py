@@ -23,6 +23,7 @@ from polyad.kernels.stream.judging import (
     Calibration,
     kind_of,
     measures_of,
+    release,
 )
 from polyad.kernels.stream.mixture import (
     DEBUTS,
@@ -113,7 +114,32 @@ def _step(weights: Doubles, gains: Doubles, size: float) -> None:
 
 
 @kernel
-def learn_cells(
+def learn(
+    design: Design,
+    memory: Memory,
+    mixture: Mixture,
+    calibration: Calibration,
+    now: Bin,
+    guide: Doubles,
+    weights: Doubles,
+    time: int,
+    was_predicted: bool,
+    is_real: bool,
+    record: Doubles,
+) -> tuple[float, float]:
+    """Fill in the bin's `record`, and return its events and cells as far as they are believed."""
+    record[0] = _learn_cells(design, memory, mixture, now, guide, time, record[1:])
+    if was_predicted:
+        _learn_weights(design, memory, mixture, now, weights)
+    if was_predicted and is_real:
+        _learn_dispersions(design, memory, calibration, now, now.tallies)
+    _learn_traces(design, memory, mixture, now, time)
+    release(memory, now, False)
+    return now.learned[0, EVENTS], now.learned[0, CELLS]
+
+
+@inlined
+def _learn_cells(
     design: Design,
     memory: Memory,
     mixture: Mixture,
@@ -223,8 +249,8 @@ def _share_event(
             mixture.column_sums[mode, r] += now.parts[r]
 
 
-@kernel
-def learn_weights(
+@inlined
+def _learn_weights(
     design: Design, memory: Memory, mixture: Mixture, now: Bin, weights: Doubles
 ) -> None:
     """Move the mixtures toward the terms that predicted this bin. `weights` is the cells', flat."""
@@ -256,8 +282,8 @@ def _gather_label_gains(memory: Memory, now: Bin, mode: int, measure: int) -> No
             now.gains[FEATURES] += use * now.low_ranks[place]
 
 
-@kernel
-def learn_dispersions(
+@inlined
+def _learn_dispersions(
     design: Design, memory: Memory, calibration: Calibration, now: Bin, tallies: Doubles
 ) -> None:
     order, limit = len(design.partners), -math.log(_TAIL_SHARE)
@@ -303,11 +329,8 @@ def learn_dispersions(
             )
 
 
-@kernel
-def learn_traces(
-    design: Design, memory: Memory, mixture: Mixture, now: Bin, time: int
-) -> tuple[float, float]:
-    """Returns the bin's events and cells, as far as they are believed."""
+@inlined
+def _learn_traces(design: Design, memory: Memory, mixture: Mixture, now: Bin, time: int) -> None:
     last, phase = len(design.masks) - 1, FIRST_PHASE + time % design.phases
     for subset in range(len(design.masks)):
         for trace in range(mixture.totals.shape[1]):
@@ -346,4 +369,3 @@ def learn_traces(
         ):
             memory.watched[memory.sizes[2]] = entry
             memory.sizes[2] += 1
-    return now.learned[0, EVENTS], now.learned[0, CELLS]
