@@ -242,7 +242,11 @@ def midas(options):
         ("MIDAS-F", "MIDAS-F", peer),
     ]
     for name, column, took in rows[: 3 if options.midas else 2]:
-        areas = (_area(new["attack"].to_numpy(), new[column], w) for w in (1, new["n"].to_numpy()))
+        cells = new["attack"].to_numpy(), new[column]
+        areas = [_area(*cells, 1), _area(*cells, new["n"].to_numpy())]
+        if column == "MIDAS-F":  # It has a score for each event.
+            own = events.query("time >= '1998-06-15'")
+            areas[1] = _area(own["attack"].to_numpy(), own[column], 1)
         met = took <= peer if column == "score" and options.midas else None
         table.row(name, *(f"{each:.3f}" for each in areas), f"{took:.2f}", met=met)
     return table

@@ -48,6 +48,7 @@ def test_a_scan_is_flagged_by_its_distinct_cells_which_point_to_it(monitor):
     alerts = monitor.update(pd.concat([events(56, 58), flood(56, 60, "u3", range(100, 160))]))
     scan = alerts[alerts["item"].astype(float) >= 100].dropna()
     assert scan["flagged"].sum() == 60
+    assert alerts["flagged"].equals(alerts["q_value"] <= 0.05)
     assert scan["reason"].astype(str).str.match(r"with user u3, which had 6\d distinct cells").all()
     assert ("u3", None, "2024-02-26", "more") in flags(leading(alerts))
 

@@ -65,3 +65,16 @@ def test_late_rows_are_counted_once_and_not_learned(monitor):
         monitor.update(new[:7])
     monitor.update(new[:7])
     assert (learned(monitor), monitor.late) == (before, 7)
+
+
+def test_whole_numbers_may_come_with_a_point(monitor, tmp_path):
+    new = events(56, 58)
+    new.astype({"item": float}).to_csv(tmp_path / "new.csv")
+    pd.testing.assert_frame_equal(monitor.score(tmp_path / "new.csv"), monitor.score(new))
+
+
+def test_a_file_may_have_no_rows_but_not_rows_without_times(monitor):
+    new = events(56, 57)
+    assert monitor.update(new[:0]).empty
+    with pytest.raises(ValueError, match="no rows with a value in 'time'"):
+        monitor.update(new.assign(time=None))

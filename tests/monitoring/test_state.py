@@ -31,6 +31,15 @@ def test_a_stale_monitor_cannot_overwrite_another_jobs_work(monitor, tmp_path):
     assert repr(polyad.load(path)) == repr(other)
 
 
+def test_an_update_that_was_cut_short_cannot_be_saved(monitor, tmp_path, monkeypatch):
+    monkeypatch.setattr("polyad.kernels.stream.seasons.learn_volume", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        monitor.update(events(56, 58))
+    for use in monitor.update, monitor.forecast, lambda: monitor.save(tmp_path / "s.npz"):
+        with pytest.raises(ValueError, match="cut short"):
+            use()
+
+
 def test_endless_new_labels_leave_the_size_bounded(fit, tmp_path, monkeypatch):
     monkeypatch.setattr("polyad.monitoring.predictor._LEAST_ROOM", 0)
     monitor, sizes = polyad.Monitor(fit), []

@@ -9,9 +9,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from polyad.io.tables.columns import float_label
 from polyad.kernels.stream.mixture import Hashes
 from polyad.monitoring.predictor import Cells
-from polyad.tensor import SparseTensor
+from polyad.scoring.fold_in import WHOLE
+from polyad.tensor import Mode, SparseTensor
 from polyad.tensor.timeline import Timeline
 
 # Squares of counts are kept in single precision.
@@ -24,6 +26,16 @@ def label_hashes(labels: Sequence[Any]) -> Hashes:
     texts = np.empty(len(labels), object)
     texts[:] = [str(label).encode(errors="surrogatepass") for label in labels]
     return np.asarray(pd.util.hash_array(texts, categorize=False) | np.uint64(1))
+
+
+def spelled_as(known: Mode, new: Mode) -> Mode:
+    """One gap in a column of whole numbers makes pandas write 1 as 1.0."""
+    if not (isinstance(known.labels[0], int) and isinstance(new.labels[0], str)):
+        return new
+    texts = [float_label(str(label)) for label in new.labels]
+    if len(set(texts)) < len(texts):
+        return new
+    return new.relabelled(map(int, texts) if all(map(WHOLE.fullmatch, texts)) else texts)
 
 
 def _keys(hashes: Hashes) -> Hashes:

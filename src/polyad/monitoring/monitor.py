@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from polyad import checks
 from polyad.io.files import PathLike, replacing
 from polyad.io.reading import labels_by_row
-from polyad.io.tables.table import NoRows
+from polyad.io.tables.table import NoRows, NoValues
 from polyad.monitoring import state
-from polyad.monitoring.feed import Batch, Ledger, label_hashes
+from polyad.monitoring.feed import Batch, Ledger, label_hashes, spelled_as
 from polyad.monitoring.forecasting import components_of, forecast_of
 from polyad.monitoring.predictor import Cells, Predictor, Verdicts
 from polyad.monitoring.reasons import Wording, alerts_of, leading, listed, must_wait, tally
@@ -122,6 +122,7 @@ class Monitor:
         """
         kept, predictor = self._state, self._current
         modes, picks = labels_by_row(frame, kept.origin.model.modes, kept.origin.reading)
+        modes = list(map(spelled_as, kept.origin.model.modes, modes))
         times = kept.timeline.numbers(modes.pop(kept.axis))
         rows, hashes = picks.pop(kept.axis), dict(enumerate(label_hashes(m.labels) for m in modes))
         order = np.argsort(rows, kind="stable")
@@ -201,6 +202,7 @@ class Monitor:
     def _current(self) -> Predictor:
         """With the open bin learned as far as it has come."""
         kept = self._state
+        kept.check_whole()
         if not len(kept.ledger.open.counts):
             return kept.predictor
         predictor = kept.predictor.copy()
@@ -229,11 +231,16 @@ class Monitor:
             return None
         try:
             tensor = kept.origin._read(new)
+        except NoValues:  # A broken export is no quiet day.
+            raise
         except NoRows:
             return None
         if is_sharded(tensor):
             raise ValueError("a monitor needs its new data in one process, not in shards")
         check_modes(kept.origin.model, tensor)
+        modes = list(map(spelled_as, kept.origin.model.modes, tensor.modes))
+        if modes != list(tensor.modes):
+            tensor = SparseTensor(tensor.coords, tensor.values, tensor.shape, modes, tensor.reading)
         return Batch.of(tensor, kept.axis, kept.timeline, kept.event)
 
     def _end(self, until: Any) -> int | None:
@@ -260,11 +267,13 @@ class Monitor:
 
     @staticmethod
     def _advance(kept: state.State, batch: Batch | None, end: int | None) -> pd.DataFrame:
+        kept.check_whole()
         predictor, first = kept.predictor, kept.predictor.time
         end = first if end is None else max(first, end)
         _check_gaps(
             [end, *(time for time in batch.times if time > end)] if batch else [end], first, kept
         )
+        kept.is_torn = True
         bins, late = kept.ledger.enter(batch, first) if batch else ({}, 0.0)
         for own, more in zip(kept.labels, batch.labels if batch else (), strict=False):
             own.update(more)
@@ -293,6 +302,7 @@ class Monitor:
         alerts = alerts_of(rows, shown, waiting, wording)
         kept.forget_unused_labels()
         kept.late += late * kept.event
+        kept.is_torn = False
         alerts.attrs["late"] = late * kept.event
         if late:
             (label,) = kept.timeline.labels([first])

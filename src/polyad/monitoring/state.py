@@ -33,12 +33,17 @@ class State:
     labels: list[dict[int, Any]]  # by mode but the dates: each hash's label
     late: float = 0.0
     is_open_reported: bool = False
+    is_torn: bool = False  # during an update, and after one that was cut short
     #: For each file that this state came from or went to, the mark that it then had.
     marks: dict[Path, str] = field(default_factory=dict)
 
     @property
     def event(self) -> float:
         return self.origin._summary.event
+
+    def check_whole(self) -> None:
+        if self.is_torn:
+            raise ValueError("an update of this monitor was cut short; load its last saved state")
 
     def copy(self) -> "State":
         labels = list(map(dict, self.labels))
@@ -77,6 +82,7 @@ def lock(path: PathLike) -> AbstractContextManager[Any]:
 
 
 def write(path: PathLike, state: State) -> None:
+    state.check_whole()
     target, predictor = check_writable(path), state.predictor
     origin, arrays = model_file.packed(state.origin.runs, state.origin._about())
     header = {

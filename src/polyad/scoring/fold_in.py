@@ -13,7 +13,7 @@ from polyad.tensor.sparse import AnySparse
 
 # A count over this many times its rate, plus this many, is a burst.
 _BURST = 3.0, 10.0
-_WHOLE = re.compile("0|-?[1-9][0-9]{0,18}")
+WHOLE = re.compile("0|-?[1-9][0-9]{0,18}")
 
 
 class Aligned(NamedTuple):
@@ -30,7 +30,7 @@ def places_in(mode: Mode, new: Mode) -> NDArray[np.intp]:
     if isinstance(new.labels, range):  # It may be far the longer.
         found = np.full(len(new), -1, np.intp)
         for place, text in enumerate(map(str, mode.labels)):
-            if _WHOLE.fullmatch(text) and int(text) in new.labels:
+            if WHOLE.fullmatch(text) and int(text) in new.labels:
                 found[new.labels.index(int(text))] = place
         return found
     # One odd label makes text of a column of numbers, and one gap makes 1 into 1.0.

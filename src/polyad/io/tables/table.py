@@ -182,6 +182,10 @@ class NoRows(ValueError):
     """No row of a table is left to count."""
 
 
+class NoValues(NoRows):
+    """It has rows, but each lacks a value in some mode."""
+
+
 def kept_groups(groups: Groups, request: Request) -> tuple[Groups, str]:
     """The groups that go into the tensor, and a note on the others, unless they are blank."""
     name, columns, sizes = groups.origin.name, groups.columns, groups.sizes
@@ -206,7 +210,7 @@ def kept_groups(groups: Groups, request: Request) -> tuple[Groups, str]:
     if total and (listed := " or ".join(map(repr, dict.fromkeys(lacking)))):
         leave_out(reduce(np.logical_and, present[:order]), f"have no value in {listed}")
         if not kept.any():
-            raise NoRows(f"{name} has no rows with a value in {listed}")
+            raise NoValues(f"{name} has no rows with a value in {listed}")
         warnings.warn(f"{name}: {reasons[-1]}", stacklevel=5)
     for each, column in zip(wanted, columns, strict=True):
         for option, sign, side in ("since", 1, "before"), ("until", -1, "after"):
