@@ -44,6 +44,13 @@ def test_a_flood_from_a_new_user_comes_first_and_spares_the_others(monitor):
     assert not any("fewer" in each for each in flags(alerts))
 
 
+def test_a_flood_in_one_of_two_labels_is_no_shortfall_of_the_other():
+    table = events(0, 30).assign(item=lambda rows: rows["item"] % 2)
+    monitor = polyad.Monitor(fitted(table[table["time"] < "2024-01-29"], ["item", "time:day"], 1))
+    alerts = monitor.update(pd.concat([table[table["time"] >= "2024-01-29"], flood(28, 9000)]))
+    assert alerts[alerts["flagged"]].dropna()["item"].tolist() == [1]
+
+
 def test_a_scan_is_flagged_by_its_distinct_cells_which_point_to_it(monitor):
     alerts = monitor.update(pd.concat([events(56, 58), flood(56, 60, "u3", range(100, 160))]))
     scan = alerts[alerts["item"].astype(float) >= 100].dropna()

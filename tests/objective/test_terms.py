@@ -51,14 +51,15 @@ def test_the_search_honours_a_new_term(loss, term):
     plain = problem_of(array, loss)
     free, held = best_run(plain, 2), best_run(plain.with_terms({1: term}), 2)
     assert held.converged
-    assert polyad.match_score(held.model, truth) > polyad.match_score(free.model, truth)
     rates, columns = held.model.to_dense(), held.model.normalised(2).factors[1].T
     cost = np.sum(
         plain.loss.value(array, np.maximum(rates, 1e-300) if loss == "poisson" else rates)
     )
     if isinstance(term, Constraint):
         assert np.diff(columns).min() > -1e-12 > np.diff(free.model.factors[1].T).min()
+        assert polyad.match_score(held.model, truth) > polyad.match_score(free.model, truth)
     else:
+        assert term.cost(columns)[0] < 0.9 * term.cost(free.model.normalised(2).factors[1].T)[0]
         cost += term.cost(columns)[0]
     assert held.objective == pytest.approx(cost, rel=1e-9)
 

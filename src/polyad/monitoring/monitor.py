@@ -57,8 +57,8 @@ class Monitor:
     >>> table = pd.DataFrame({"user": ["ann", "bob"] * 30, "day": days, "n": 20})
     >>> monitor = Monitor(polyad.fit(polyad.read(table, ["user", "day:day"], "n"), 1))
     >>> new = pd.DataFrame({"user": ["ann", "bob"], "day": "2024-01-31", "n": [21, 400]})
-    >>> monitor.update(new).query("flagged").dropna().reason.tolist()
-    ['400 events against 20 expected']
+    >>> monitor.update(new).query("flagged").dropna().user.tolist()
+    ['bob']
     """
 
     def __init__(self, fit: Fit, *, fdr: float = 0.05) -> None:

@@ -250,20 +250,24 @@ def fill_dispersions(
 def _level(memory: Memory, now: Bin, order: int, measure: int, clump: float) -> float:
     """Huber's estimate of how much busier than expected the labels are, by the calmest mode.
 
-    A label has the less say, the more it varies. Those that are not listed had no events.
+    A label has the less say, the more it varies. Those that are not listed had no events. The
+    forecast votes as one more label, so that one of two cannot carry the level away.
     """
     facts, calmest = now.facts, _WIDEST_LEVEL
     for mode in range(order):
         middle, step = 0.0, _WIDEST_LEVEL
         for _ in range(_BISECTIONS):
             level, step = math.exp(middle), step / 2
-            excess, unlisted = 0.0, level * facts[0, EXPECTED + measure]
+            excess, listed, unlisted = 0.0, 1, level * facts[0, EXPECTED + measure]
+            least = clump
             for place in range(1, now.sizes[1]):
                 if memory.subsets[now.entries[place]] == 1 + mode:
                     own = facts[place, measure:]
                     mean, dispersion = level * own[EXPECTED], own[DISPERSION]
                     excess += (clipped(own[OBSERVED], mean, dispersion) - mean) / dispersion
-                    unlisted -= mean
+                    listed, unlisted, least = listed + 1, unlisted - mean, min(least, dispersion)
+            usual = facts[0, EXPECTED + measure] / listed
+            excess += (clipped(usual, level * usual, least) - level * usual) / least
             middle += step if excess > unlisted / clump else -step
         calmest = middle if abs(middle) < abs(calmest) else calmest
     return math.exp(calmest)
