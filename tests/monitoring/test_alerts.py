@@ -6,7 +6,7 @@ from scipy import stats
 import polyad
 from polyad.kernels.stream.tails import all_surprises
 from polyad.monitoring.reasons import leading
-from tests.monitoring.streams import START, events, fitted, flags
+from tests.monitoring.streams import MODES, START, events, fitted, flags
 
 
 def flood(day, size, user="eve", items=(1,)):
@@ -123,6 +123,7 @@ def test_any_unit_and_order(unit, others, tmp_path):
         (lambda m: m.predict(flood(60, 2).assign(user=["a", None])), "need a value in 'user'"),
         (lambda m: m.update(flood(20_000, 1)), "correct those dates"),
         (lambda m: m.forecast(by=["where"]), "no one mode is named"),
+        (lambda m: m.update(polyad.read(flood(60, 1).assign(n=1e20), MODES, "n")), "counts up to"),
         (lambda m: m.forecast(0), "bins must"),
     ],
 )

@@ -15,6 +15,7 @@ GRID = pd.DataFrame(
 @pytest.mark.parametrize(("date", "day"), [("2024-02-26", 56), ("2024-03-02 13:00", 61)])
 def test_predictions_are_near_the_true_rates(monitor, date, day):
     expected = monitor.predict(GRID.assign(time=date))
+    assert not len(monitor.predict(GRID[:0]))
     assert np.abs(expected - rates(day).ravel()).sum() < 0.08 * rates(day).sum()
 
 

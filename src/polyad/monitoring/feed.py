@@ -91,7 +91,9 @@ class Batch(NamedTuple):
         # One order of a bin's cells, however they came, gives one rounding of every sum.
         order = np.argsort(rows.astype(np.uint64) << np.uint64(43) | _keys(hashes) >> np.uint64(21))
         sizes = np.bincount(rows, minlength=len(numbers))
-        counts = np.minimum(tensor.values[order] / event, _LARGEST_COUNT)
+        counts = tensor.values[order] / event
+        if counts.max(initial=0) > _LARGEST_COUNT:
+            raise ValueError(f"a monitor takes counts up to {_LARGEST_COUNT * event:g} in a cell")
         labels = [
             dict(zip(own.tolist(), tensor.modes[at].labels, strict=True))
             for own, at in zip(known, others, strict=True)

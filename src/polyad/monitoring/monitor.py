@@ -121,6 +121,8 @@ class Monitor:
         A label that has never been seen gets a share of what newcomers are expected to bring.
         """
         kept, predictor = self._state, self._current
+        if hasattr(frame, "columns") and not len(frame):
+            return np.zeros(0)
         modes, picks = labels_by_row(frame, kept.origin.model.modes, kept.origin.reading)
         modes = list(map(spelled_as, kept.origin.model.modes, modes))
         times = kept.timeline.numbers(modes.pop(kept.axis))
