@@ -15,7 +15,7 @@ def load(path: PathLike, tensor: Any = None, *, missing: Any = None, loss: Any =
     `missing` cells and a custom `loss`, if it had them. `predict` needs a custom `loss` that has a
     `mean`.
     """
-    if is_monitor(path):
+    if read_header(existing(path)).get("format") == "polyad-monitor":
         from polyad.monitoring import state
         from polyad.monitoring.monitor import Monitor
 
@@ -28,7 +28,3 @@ def load(path: PathLike, tensor: Any = None, *, missing: Any = None, loss: Any =
     except (ValueError, *MALFORMED) as error:
         raise ValueError(f"cannot load {path}: it is damaged ({error})") from None
     return with_data(fit, tensor, missing, loss)
-
-
-def is_monitor(path: PathLike) -> bool:
-    return bool(read_header(existing(path)).get("format") == "polyad-monitor")

@@ -11,7 +11,6 @@ from polyad import checks
 from polyad.cli.cp_commands import print_text
 from polyad.cli.options import POISSON, Data, Names
 from polyad.io.files import check_output, resolved
-from polyad.loading import is_monitor
 from polyad.report.text import amount, markdown_table, printable
 
 if TYPE_CHECKING:
@@ -122,7 +121,7 @@ def watch(
 
 def _opened(state: Path) -> "Monitor":
     loaded = polyad.load(state)
-    if not is_monitor(state):
+    if isinstance(loaded, polyad.Fit):
         raise ValueError(f"{state} is a fit, not a monitor; use polyad watch STATE --model {state}")
     return cast("Monitor", loaded)
 

@@ -29,7 +29,7 @@ from polyad.kernels.stream.mixture import (
     place_of,
     prepare,
 )
-from polyad.kernels.stream.tails import PRIOR_VISITS, class_of, clipped, softened, surprises
+from polyad.kernels.stream.tails import PRIOR_VISITS, class_of, clipped, softened, tail_surprise
 from polyad.tensor.arrays import Doubles
 
 EVENTS, CELLS = 0, 1
@@ -284,7 +284,7 @@ def _log_p(
             facts[OBSERVED + measure],
             facts[EXPECTED + measure] * max(levels[measure], floor),
         )
-        tail = surprises(count, mean + 1e-200, facts[DISPERSION + measure])[0]
+        tail = tail_surprise(count, mean + 1e-200, facts[DISPERSION + measure])
         is_more = count > mean
         tail = softened(tail, visits, stretches[measure, int(is_more)])
         if floor > 0:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from polyad.kernels.compiling import inlined, kernel
 from polyad.kernels.packed import Indices, Integers
-from polyad.kernels.stream.tails import clipped, softened, surprises
+from polyad.kernels.stream.tails import clipped, softened, tail_surprise
 from polyad.tensor.arrays import Doubles
 
 
@@ -49,7 +49,7 @@ def _dispersion(tails: Tails, mean: float) -> float:
 
 @inlined
 def _log_chance(tails: Tails, count: float, mean: float, dispersion: float) -> float:
-    side, surprise = int(count > mean), surprises(count, max(mean, 1e-200), dispersion)[0]
+    side, surprise = int(count > mean), tail_surprise(count, max(mean, 1e-200), dispersion)
     log_p: float = -softened(surprise, tails.visits[side], 1.0) / tails.stretches[side]
     # A listed row that expects less than one event cannot fall short.
     return log_p + math.log(2) * (mean >= 1)

@@ -23,8 +23,8 @@ def class_of(mean: float) -> int:
 
 
 @inlined
-def surprises(count: float, mean: float, dispersion: float) -> tuple[float, float]:
-    """Of the tail that the count lies in; and of there being any events at all.
+def tail_surprise(count: float, mean: float, dispersion: float) -> float:
+    """Of the tail that the count lies in.
 
     Only cells with events are listed, so an upper tail is conditional on there being some.
     """
@@ -32,10 +32,10 @@ def surprises(count: float, mean: float, dispersion: float) -> tuple[float, floa
     shape, odds = mean / (dispersion - 1), 1 - 1 / dispersion
     log_none = -shape * math.log(dispersion)
     if count == 0:
-        return -log_none, 0.0
+        return -log_none
     presence = -math.log(-math.expm1(log_none)) if log_none > -20 else 0.0
     if mean < count <= 1 or (count - mean) ** 2 < 0.25 * mean * dispersion * (mean > 1):
-        return 0.0, presence
+        return 0.0
     log_chance = math.lgamma(count + shape) - math.lgamma(shape) - math.lgamma(count + 1)
     log_chance += log_none + count * math.log(odds)
     # The rest of the tail is taken as a geometric series.
@@ -43,7 +43,7 @@ def surprises(count: float, mean: float, dispersion: float) -> tuple[float, floa
         ratio, log_chance = odds * (count + shape) / (count + 1), log_chance + presence
     else:
         ratio = count / (odds * max(count - 1 + shape, 1e-9))
-    return (max(0.0, math.log(1 - ratio) - log_chance) if ratio < 1 else 0.0), presence
+    return max(0.0, math.log(1 - ratio) - log_chance) if ratio < 1 else 0.0
 
 
 @inlined
@@ -65,5 +65,5 @@ def all_surprises(
     counts: Doubles, means: Doubles, dispersions: Doubles, visits: Doubles, results: Doubles
 ) -> None:
     for at in range(len(counts)):
-        own = surprises(counts[at], means[at], dispersions[at])[0]
+        own = tail_surprise(counts[at], means[at], dispersions[at])
         results[at] = softened(own, visits[at], 1.0)
